@@ -1,0 +1,1 @@
+"""What passes between the package's processes, and how."""

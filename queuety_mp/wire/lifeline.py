@@ -1,0 +1,17 @@
+"""A pipe whose only use is to break."""
+
+import fcntl
+import os
+
+
+def signal_group_when_broken(fd: int, signal_number: int) -> None:
+    """Have the kernel signal this process group once the pipe's other end closes.
+
+    That needs no thread of ours, so it works while C code holds the GIL, and it reaches
+    subprocesses. Only Linux can; elsewhere the template sees the supervisor go, and kills.
+    """
+    os.set_inheritable(fd, False)
+    if hasattr(fcntl, "F_SETSIG"):
+        fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpgrp())
+        fcntl.fcntl(fd, fcntl.F_SETSIG, signal_number)
+        fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) | os.O_ASYNC)
