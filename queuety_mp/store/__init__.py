@@ -1,0 +1,1 @@
+"""Runs on disk. Sees only bytes and JSON."""
