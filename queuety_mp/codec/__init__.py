@@ -1,0 +1,1 @@
+"""Code, values and exceptions to bytes and back."""

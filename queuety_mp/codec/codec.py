@@ -1,0 +1,124 @@
+"""One run's way from objects to Values and back."""
+
+import pickle
+import types
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from queuety_mp.codec import rebuild
+from queuety_mp.codec.blobs import INLINE_LIMIT, Blobs, Digest, Spill
+from queuety_mp.codec.culprit import path_to
+from queuety_mp.codec.definitions import MISSING, Definitions
+from queuety_mp.codec.frozen import SCALARS
+from queuety_mp.codec.pickler import DataPickler
+from queuety_mp.codec.shipping import CodePickler
+from queuety_mp.errors import SerializationError, StoreError
+from queuety_mp.records import Form, Value
+
+
+class Codec:
+    """A key that is not among `definitions` is sought with `seek`, then in `stored_code`."""
+
+    def __init__(
+        self,
+        blobs: Blobs,
+        definitions: Definitions | None = None,
+        stored_code: Sequence[Value] = (),
+        seek: Callable[[str], Any] = lambda key: MISSING,
+    ) -> None:
+        self.blobs = blobs
+        self.definitions = definitions or Definitions()
+        self.modules: dict[str, types.ModuleType] = {}
+        self.sources: dict[str, list[str]] = {}
+        self._unloaded = list(stored_code)
+        self._seek = seek
+        self.reducers: dict[type, Any] = {}
+
+    def encode(self, obj: object, name: str, inline_limit: int = INLINE_LIMIT) -> Value:
+        """`name` is what an error calls the object."""
+        with Spill(self.blobs, inline_limit) as spill:
+            if type(obj) in SCALARS:
+                pickle.dump(obj, spill, 5)
+                return spill.finish(Form.PLAIN)
+            pickler = DataPickler(spill, self.definitions, self.reducers)
+            self._dump(pickler, pickler.dump, obj, {name: obj})
+            return spill.finish(Form.PLAIN if pickler.plain else Form.OBJECT)
+
+    def encode_checked(self, obj: object, name: str, inline_limit: int = INLINE_LIMIT) -> Value:
+        """Also load it back, so that what cannot be unpickled fails here and not in its reader."""
+        value = self.encode(obj, name, inline_limit)
+        if value.form != Form.PLAIN:
+            try:
+                self.decode(value, mapped=True)
+            except Exception as error:
+                kind = type(obj).__name__
+                raise SerializationError(
+                    f"{name} (a {kind}) pickles but does not unpickle: {error!r}"
+                ) from error
+        return value
+
+    def encode_code(self, code: object, roots: Mapping[str, object]) -> tuple[Value, CodePickler]:
+        """Pack handlers with every definition met so far. The pickler tells what went with them."""
+        with Spill(self.blobs) as spill:
+            pickler = CodePickler(spill, self.definitions)
+            self._dump(pickler, pickler.dump_code, code, {**roots, **self.definitions.by_key})
+            self.definitions.collecting = False
+            return spill.finish(Form.OBJECT), pickler
+
+    def decode(self, value: Value, *, mapped: bool = False) -> Any:
+        token = rebuild.scope.set(self)
+        try:
+            return self.blobs.load(value, mapped=mapped)
+        finally:
+            rebuild.scope.reset(token)
+
+    def load_code(self) -> Any:
+        """Load the newest stored code that is not yet loaded."""
+        code, definitions = self.decode(self._unloaded[-1], mapped=True)
+        self._unloaded.pop()
+        self.definitions.adopt(definitions)
+        return code
+
+    def definition(self, key: str) -> Any:
+        known = self.definitions.by_key
+        if key not in known and (found := self._seek(key)) is not MISSING:
+            self.definitions.adopt({key: found})
+        while key not in known:
+            try:
+                self.load_code()
+            except (SerializationError, IndexError) as error:
+                raise SerializationError(
+                    f"a stored value needs {key}, which is not defined here ({error}). "
+                    "Define it in this script or notebook first."
+                ) from error
+        return known[key]
+
+    def lazy_results(self, fanout: Sequence[Any]) -> Any:
+        raise SerializationError("lazy results belong to their own run: pass list(results)")
+
+    def pickle_alike(self, first: object, second: object) -> bool:
+        """A test of equality that works for any value, and errs only towards "different"."""
+        sinks = Digest(), Digest()
+        try:
+            for sink, obj in zip(sinks, (first, second), strict=True):
+                DataPickler(sink, self.definitions, self.reducers).dump(obj)
+        except Exception:
+            return False
+        return sinks[0].hash.digest() == sinks[1].hash.digest()
+
+    def _dump(
+        self,
+        pickler: DataPickler,
+        dump: Callable[[Any], None],
+        obj: object,
+        roots: Mapping[str, object],
+    ) -> None:
+        try:
+            dump(obj)
+        except StoreError:
+            raise
+        except Exception as error:
+            path = path_to(pickler.last, roots, self.definitions)
+            kind = type(pickler.last).__name__
+            what = path if pickler.last is None else f"{path} (a {kind})"
+            raise SerializationError(f"{what} cannot be sent between processes: {error}") from error

@@ -1,0 +1,1 @@
+"""Reads a run's outputs and failures back from its log."""
