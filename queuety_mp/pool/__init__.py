@@ -1,0 +1,1 @@
+"""Starts, watches, stops and replaces workers. Knows no workflows."""
