@@ -1,0 +1,3 @@
+from queuety_mp.cli import main
+
+main()

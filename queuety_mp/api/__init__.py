@@ -1,0 +1,1 @@
+"""What users call: the builder, runs and the one-line forms."""

@@ -1,0 +1,93 @@
+"""Where a run's code came from, and how to tell its user what to do next."""
+
+import os
+import shlex
+import sys
+from collections.abc import Mapping
+from typing import Any
+
+from queuety_mp.codec.modules import file_of, is_library
+from queuety_mp.display.surroundings import in_notebook
+from queuety_mp.store.folder import RunFolder
+from queuety_mp.store.root import Store
+from queuety_mp.text import printable
+
+running_as_command = False
+loaded_from: str | None = None  # the FILE.py:NAME or MODULE:NAME that the command line loaded
+
+
+def script_path() -> str | None:
+    path = file_of(sys.modules.get("__main__"))
+    real = path and os.path.isfile(path) and not is_library(path)
+    # A console script, such as pytest's, is not where its user's workflows are.
+    installed = real and os.path.dirname(str(path)) == os.path.dirname(sys.executable)
+    return os.path.abspath(str(path)) if real and not installed else None
+
+
+def is_interactive() -> bool:
+    return in_notebook() or hasattr(sys, "ps1")
+
+
+def describe_origin(subject: object, call: int) -> dict[str, Any]:
+    """`subject` is the workflow or the mapped function; `call` counts this process's runs."""
+    names = list(vars(sys.modules["__main__"]).items())
+    variable = next((name for name, value in names if value is subject and name[0] != "_"), None)
+    script = script_path()
+    target = loaded_from
+    if script and not target:
+        # With no name, the file's first call is taken, with any options that a map gives there.
+        by_call = call == 1 and (variable is None or callable(subject))
+        target = script if by_call else f"{script}:{variable or 'NAME'}"
+    arguments = sys.argv[1:] if script and not loaded_from else []
+    return {
+        "script": script,
+        "variable": variable,
+        "target": target,
+        "call": call,
+        "argv": arguments,
+    }
+
+
+def next_step(
+    verb: str, folder: RunFolder, origin: Mapping[str, Any] | None = None, **extra: Any
+) -> str:
+    """How to resume or retry: a call in a notebook, or else a command for any directory.
+
+    With `origin`, it supplies today's code.
+    """
+    if is_interactive() or (origin and not origin["target"] and not running_as_command):
+        return _as_call(verb, folder, origin, extra)
+    words = [verb, folder.id, "--store", folder.store_path]
+    if origin:
+        words += ["--workflow", origin["target"] or "FILE.py:NAME"]
+    if "from_step" in extra:
+        words += ["--from", extra["from_step"]]
+    if "stored_code" in extra:
+        words.append("--stored-code")
+    return command(*words)
+
+
+def command(*words: str) -> str:
+    import shutil
+
+    found = shutil.which("queuety-mp")
+    on_path = found and os.path.dirname(found) == os.path.dirname(sys.executable)
+    beside = os.path.join(os.path.dirname(sys.executable), "queuety-mp")
+    elsewhere = [beside] if os.path.exists(beside) else [sys.executable, "-m", "queuety_mp"]
+    return shlex.join([*(["queuety-mp"] if on_path else elsewhere), *words])
+
+
+def _as_call(
+    verb: str, folder: RunFolder, origin: Mapping[str, Any] | None, extra: Mapping[str, Any]
+) -> str:
+    arguments = [repr(folder.id)]
+    if origin:
+        arguments.append(f"workflow={origin['variable'] or '...'}")
+    arguments += [f"{name}={value!r}" for name, value in extra.items()]
+    if folder.store_path != Store().path:
+        arguments.append(f"store={folder.store_path!r}")
+    return f"qmp.{verb}_workflow({', '.join(arguments)}).result()"
+
+
+def tell(message: str) -> None:
+    print(f"queuety-mp: {printable(message, multiline=True)}", file=sys.stderr, flush=True)

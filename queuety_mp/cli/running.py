@@ -1,0 +1,200 @@
+"""The commands that start work: run, resume and retry."""
+
+import contextlib
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+import click
+
+from queuety_mp.api.builder import Workflow, definition_of
+from queuety_mp.api.continuing import Continuation
+from queuety_mp.api.origin import command, tell
+from queuety_mp.api.reading import Reader
+from queuety_mp.api.run import Run, find_folder
+from queuety_mp.cli.common import EXIT_STATUS, describe_all, show_runs, store_option
+from queuety_mp.cli.exporting import as_json
+from queuety_mp.cli.inputs import build_state
+from queuety_mp.cli.loading import load
+from queuety_mp.errors import DefinitionError, RunNotFound
+from queuety_mp.records import Form, Status
+from queuety_mp.store.folder import RunFolder
+from queuety_mp.store.root import Store
+from queuety_mp.text import byte_size, clip, printable
+
+F = TypeVar("F", bound=Callable[..., Any])
+_SHOWN_ON_A_TERMINAL = 200
+
+
+def _placement_options(function: F) -> F:
+    for option in (
+        store_option,
+        click.option("--scheduler", metavar="ADDRESS", help="Run branches on this Dask cluster."),
+        click.option("--detach", is_flag=True, help="Print the run's id and leave it running."),
+        click.option("--workers", type=click.IntRange(1), metavar="N", help="At most N processes."),
+    ):
+        function = option(function)
+    return function
+
+
+def _continuing_options(function: F) -> F:
+    for option in (
+        click.option("--dry-run", is_flag=True, help="Say what is kept and what would run."),
+        click.option("--workflow", "target", metavar="FILE.py[:NAME]", help="Run today's code."),
+        click.argument("run_id", metavar="[ID]", required=False),
+    ):
+        function = option(function)
+    return function
+
+
+@click.command()
+@click.argument("target", metavar="FILE.py:NAME|MODULE:NAME")
+@click.option("--input", "input_path", metavar="FILE", help="The first state, as a JSON object.")
+@click.option("--set", "settings", metavar="KEY=VALUE", multiple=True, help="JSON, or else text.")
+@click.option("--items", metavar="KEY=FILE", multiple=True, help="A list: lines, .jsonl or .json.")
+@click.option("--key", help="Name the run, so that this same command continues it.")
+@_placement_options
+def run(
+    target: str,
+    input_path: str | None,
+    settings: tuple[str, ...],
+    items: tuple[str, ...],
+    **options: Any,
+) -> None:
+    """Run a workflow, and print its final state as JSON.
+
+    \b
+    Example:
+      queuety-mp run index.py:flow --set site_id=42 --items pages=pages.txt
+    """
+    state = build_state(input_path, settings, items)
+    flow = load(target)
+    if not isinstance(flow, Workflow):
+        raise DefinitionError(f"{target} is a {type(flow).__name__}, not a workflow")
+    if any(step.fanout and "items_key" not in step.fanout for step in definition_of(flow).steps):
+        raise DefinitionError(f"{target} calls map, which brings its own items: run it with python")
+    _see_through(flow.dispatch(state, **options), options["detach"])
+
+
+@click.command()
+@_continuing_options
+@_placement_options
+def resume(run_id: str | None, target: str | None, dry_run: bool, **options: Any) -> None:
+    """Continue an interrupted run. With no ID, the only one there is.
+
+    \b
+    Example:
+      queuety-mp resume 7f3a9c
+    """
+    folder = _choose(run_id, options["store"], [Status.INTERRUPTED])
+    _continue(
+        Continuation(folder.id, _todays(target, folder), _in(folder, options), retry=False),
+        dry_run,
+        options,
+    )
+
+
+@click.command()
+@_continuing_options
+@click.option("--from", "from_step", metavar="STEP", help="Redo this step and all after it.")
+@click.option("--stored-code", is_flag=True, help="Run the stored code, though it has been edited.")
+@_placement_options
+def retry(
+    run_id: str | None,
+    target: str | None,
+    dry_run: bool,
+    from_step: str | None,
+    stored_code: bool,
+    **options: Any,
+) -> None:
+    """Rerun what a failed or cancelled run has left. With no ID, the only one there is.
+
+    \b
+    Example:
+      queuety-mp retry 7f3a9c --workflow index.py:flow
+    """
+    statuses = [Status.FAILED, Status.CANCELLED, *([Status.COMPLETED] if from_step else [])]
+    folder = _choose(run_id, options["store"], statuses)
+    continuation = Continuation(
+        folder.id,
+        _todays(target, folder),
+        _in(folder, options),
+        retry=True,
+        from_step=from_step,
+        stored_code=stored_code,
+    )
+    _continue(continuation, dry_run, options)
+
+
+def _in(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
+    return {**options, "store": folder.store_path}
+
+
+def _choose(run_id: str | None, store: str | None, statuses: list[Status]) -> RunFolder:
+    if run_id is None:
+        candidates = [run for run in describe_all(Store(store)) if run["status"] in statuses]
+        kind = " or ".join(statuses)
+        if not candidates:
+            raise RunNotFound(f"there is no {kind} run in {Store(store).path}")
+        if len(candidates) > 1:
+            show_runs(candidates, err=True)
+            raise RunNotFound(f"{len(candidates)} runs are {kind}: give the id of one")
+        run_id = candidates[0]["id"]
+    return find_folder(str(run_id), store)
+
+
+def _todays(target: str | None, folder: RunFolder) -> Any:
+    if target is None:
+        return None
+    reader = Reader(folder, None)
+    reader.use_stored_path()
+    origin = reader.history().code[0]["origin"]
+    code = load(target, cwd=folder.header.cwd, argv=origin["argv"])
+    if (
+        target.endswith(".py")
+        and origin["call"] > 1
+        and (code.name == "map" or code.name != folder.header.name)
+    ):
+        raise DefinitionError(
+            f"run {folder.id} was not the first that its script started, so name its workflow "
+            f"or its mapped function: --workflow {target}:NAME"
+        )
+    return code
+
+
+def _continue(continuation: Continuation, dry_run: bool, options: dict[str, Any]) -> None:
+    if dry_run:
+        for line in continuation.preview():
+            click.echo(printable(line))
+    else:
+        _see_through(continuation.start(), options["detach"])
+
+
+def _see_through(started: Run, detach: bool) -> None:
+    folder = started._folder
+    if detach:
+        click.echo(started.id)
+        watch = command("status", started.id, "--store", folder.store_path, "--watch")
+        tell(f"to follow it: {watch}")
+        return
+    with contextlib.redirect_stdout(sys.stderr):  # stdout is for the state alone
+        status = started.wait()
+    tell(started._explain())
+    if status != Status.COMPLETED:
+        raise click.exceptions.Exit(EXIT_STATUS.get(status, 1))
+    started._reader.use_stored_path()
+    click.echo(_state_in_brief(started) if sys.stdout.isatty() else as_json(started.state()))
+
+
+def _state_in_brief(ended: Run) -> str:
+    """A million results are of no use on a screen."""
+    lines = []
+    for key, value in ended._reader.history().state.items():
+        if value.form == Form.AGGREGATE:
+            shown = f"see {command('results', ended.id, '--store', ended._folder.store_path)}"
+        elif value.file:
+            shown = f"({byte_size(value.size)})"
+        else:
+            shown = clip(as_json(ended._reader.codec.decode(value)), _SHOWN_ON_A_TERMINAL)
+        lines.append(printable(f"{key}: {shown}"))
+    return "\n".join(lines)

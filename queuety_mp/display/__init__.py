@@ -1,0 +1,1 @@
+"""What runs look like in a terminal, a notebook and a report."""
