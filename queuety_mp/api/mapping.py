@@ -12,7 +12,7 @@ from queuety_mp.api.run import Run
 from queuety_mp.api.waiting import stop
 from queuety_mp.core.plan import ForEachMode, StepKind
 from queuety_mp.errors import DefinitionError, WorkflowFailed
-from queuety_mp.records import Kind
+from queuety_mp.records import Kind, Status
 from queuety_mp.store.root import Store
 from queuety_mp.wire.messages import Role
 
@@ -28,8 +28,11 @@ def map(fn: Callable[[T], R], items: Iterable[T], **options: Unpack[MapOptions])
 def map(fn: Callable[[T], Any], items: Iterable[T], **options: Unpack[MapOptions]) -> list[Any]:
     """`[fn(item) for item in items]`, in parallel and with checkpoints."""
     outputs: list[Any] = []
-    for chunk in _chunks(_start(fn, items, ForEachMode.ALL, options, "map()"), items):
+    run = _start(fn, items, ForEachMode.ALL, options, "map()")
+    for chunk in _chunks(run, items):
         outputs += chunk
+    _raise_handlers_error(run)
+    _discard(run)
     return outputs
 
 
@@ -89,6 +92,8 @@ def _streamed(run: Run, items: Iterable[Any]) -> Generator[Any, None, None]:
         with contextlib.closing(_chunks(run, items)) as chunks:
             for chunk in chunks:
                 yield from chunk
+        _raise_handlers_error(run)
+        _discard(run)
     except GeneratorExit:
         driver = ownership.owned.get(run._folder.path)
         if driver and driver is run._driver:
@@ -100,16 +105,12 @@ def _streamed(run: Run, items: Iterable[Any]) -> Generator[Any, None, None]:
 
 
 def _chunks(run: Run, items: Iterable[Any]) -> Generator[list[Any], None, None]:
-    if isinstance(items, set | frozenset) and not run._folder.header.temporary:
-        # A set iterates differently in each process, and this run may be from another.
-        run.wait()
-        _raise_handlers_error(run)
+    if not isinstance(items, set | frozenset) or run._folder.header.temporary:
+        yield from _in_order(run)
+    elif run.wait() == Status.COMPLETED:
+        # A set iterates differently in each process, and a keyed run may be from another.
         outputs = {entry["item"]: entry["output"] for entry in run.results()}
         yield [outputs[item] for item in items]
-        return
-    yield from _in_order(run)
-    _raise_handlers_error(run)
-    _discard(run)
 
 
 def _in_order(run: Run) -> Iterator[list[Any]]:

@@ -68,13 +68,13 @@ def next_step(
 
 
 def command(*words: str) -> str:
-    import shutil
-
-    found = shutil.which("queuety-mp")
-    on_path = found and os.path.dirname(found) == os.path.dirname(sys.executable)
-    beside = os.path.join(os.path.dirname(sys.executable), "queuety-mp")
-    elsewhere = [beside] if os.path.exists(beside) else [sys.executable, "-m", "queuety_mp"]
-    return shlex.join([*(["queuety-mp"] if on_path else elsewhere), *words])
+    """This installation's own command, by its short name only if that is what the name finds."""
+    ours = os.path.join(os.path.dirname(sys.executable), "queuety-mp")
+    if not os.path.exists(ours):
+        return shlex.join([sys.executable, "-m", "queuety_mp", *words])
+    candidates = (os.path.join(directory, "queuety-mp") for directory in os.get_exec_path())
+    on_path = next(filter(os.path.exists, candidates), None) == ours
+    return shlex.join(["queuety-mp" if on_path else ours, *words])
 
 
 def _as_call(

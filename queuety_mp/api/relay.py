@@ -50,8 +50,10 @@ class Relay:
             stream.write(entry["text"].encode(encoding, "backslashreplace").decode(encoding))
         elif "log" in entry:
             record = logging.makeLogRecord(entry["log"])
-            if logging.getLogger(record.name).manager.disable < record.levelno:
-                logging.getLogger(entry["logger"]).handle(record)
+            logger = logging.getLogger(entry["logger"])
+            unserved = entry["logger"] == record.name or logger.hasHandlers()
+            if unserved and logger.manager.disable < record.levelno:
+                logger.handle(record)
         elif "warning" in entry:
             self._warn(**entry["warning"])
         elif entry["notice"] not in self._notices:

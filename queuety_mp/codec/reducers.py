@@ -2,6 +2,7 @@
 
 import _thread
 import contextlib
+import contextvars
 import copyreg
 import dataclasses
 import functools
@@ -59,6 +60,8 @@ def reducer_for(kind: type) -> Reducer | None:
     """None for a type whose instances the standard pickler handles well."""
     if issubclass(kind, io.IOBase) or _may_be_singleton(kind):
         return _unless_singleton(_OWN.get(kind) or _LIBRARY.get(kind))
+    if kind.__name__ == "PyCapsule":
+        return _through_dill
     if issubclass(kind, BaseException):
         return _exception
     if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
@@ -126,6 +129,13 @@ def _through_dill(obj: object) -> Any:
     return dill.loads, (dill.dumps(obj),)
 
 
+def _context_variable(variable: contextvars.ContextVar[Any]) -> Any:
+    default = {}
+    with contextlib.suppress(LookupError):
+        default["default"] = contextvars.Context().run(variable.get)
+    return functools.partial(contextvars.ContextVar, **default), (variable.name,)
+
+
 _LIBRARY: dict[type, Reducer] = cloudpickle.Pickler._dispatch_table
 _OWN: dict[type, Reducer] = {
     types.CodeType: lambda code: (rebuild.bytecode, (rebuild.PYTHON, marshal.dumps(code))),
@@ -133,7 +143,11 @@ _OWN: dict[type, Reducer] = {
     dataclasses.InitVar: lambda init: (dataclasses.InitVar, (init.type,)),
     weakref.WeakKeyDictionary: lambda d: (weakref.WeakKeyDictionary, (dict(d),)),
     _thread._local: lambda _: (_thread._local, ()),
-    _thread.LockType: _through_dill,
-    _thread.RLock: _through_dill,
+    # Each process gets its own, unlocked. dill would leave an RLock held by nobody, for ever.
+    _thread.LockType: lambda _: (_thread.allocate_lock, ()),
+    _thread.RLock: lambda _: (_thread.RLock, ()),
+    contextvars.ContextVar: _context_variable,
+    types.ClassMethodDescriptorType: _through_dill,
+    super: _through_dill,
     struct.Struct: lambda packer: (struct.Struct, (packer.format,)),
 }

@@ -14,6 +14,7 @@ from queuety_mp.codec.definitions import Definitions
 from queuety_mp.codec.modules import imported_by, is_library
 from queuety_mp.codec.pickler import NAMED_KINDS, DataPickler
 
+_METACLASS_HOOKS = ("__prepare__", "__new__", "__init__")
 _MODULE_ATTRIBUTES = ("__package__", "__file__", "__path__")
 
 
@@ -46,6 +47,7 @@ class CodePickler(DataPickler):
         super().__init__(spill, definitions, {})
         self.globals: dict[str, Any] = {}  # those of scripts, as shipped
         self._later: list[_Call] = []
+        self._hooks: list[_Call] = []
         self.source_files: set[str] = set()
 
     def dump_code(self, code: object) -> None:
@@ -58,7 +60,7 @@ class CodePickler(DataPickler):
         later, self._later = self._later, []
         if later:
             return rebuild.last, (later, _Deferred(self))
-        return dict, (dict(self.definitions.by_key),)
+        return rebuild.last, (self._hooks, dict(self.definitions.by_key))
 
     def _refer(self, obj: Any, key: str) -> Any:
         return self._by_value(obj)
@@ -72,6 +74,11 @@ class CodePickler(DataPickler):
             and not name.startswith(("__", "_abc", "_field"))
         }
         self._defer(rebuild.set_attributes, cls, tables)
+        # These have already run for every shipped class, and what they did is in its state.
+        names = _METACLASS_HOOKS if issubclass(cls, type) else ("__init_subclass__",)
+        if hooks := {name: attributes.pop(name) for name in names if name in attributes}:
+            self._later.append(_Call(rebuild.last, hooks))  # for what they refer to
+            self._hooks.append(_Call(rebuild.set_attributes, cls, hooks))
         if home := sys.modules.get(cls.__module__):
             self._ship_annotated_names(cls, vars(home))
         return make, arguments, (attributes, extra), *rest

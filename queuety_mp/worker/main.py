@@ -45,13 +45,15 @@ if TYPE_CHECKING:
 
 
 def main(channel_fd: int, journal_fd: int, lifeline_fd: int) -> NoReturn:
-    status = 0
+    status, worker = 0, None
     try:
         signal_group_when_broken(lifeline_fd, signal.SIGKILL)
         os.set_inheritable(channel_fd, False)
         os.set_inheritable(journal_fd, False)
-        Worker(Channel(socket.socket(fileno=channel_fd)), journal_fd).serve()
-        atexit._run_exitfuncs()
+        worker = Worker(Channel(socket.socket(fileno=channel_fd)), journal_fd)
+        worker.serve()
+        if not worker.was_stopped:
+            atexit._run_exitfuncs()
     except Stopped:
         pass
     except BaseException:
@@ -59,6 +61,9 @@ def main(channel_fd: int, journal_fd: int, lifeline_fd: int) -> NoReturn:
         status = 1
     finally:
         flush_streams()
+        if worker and worker.was_stopped:  # the signal may be the handler's own, or a stranger's
+            signal.signal(signal.SIGTERM, signal.SIG_DFL)
+            signal.raise_signal(signal.SIGTERM)
         os._exit(status)
 
 
@@ -82,6 +87,10 @@ class Worker:
         os.register_at_fork(after_in_child=_behave_as_an_ordinary_child)
         if numpy_random := sys.modules.get("numpy.random"):
             numpy_random.seed()  # `random` reseeds itself after a fork, but this does not
+
+    @property
+    def was_stopped(self) -> bool:
+        return self._link.stopping
 
     def serve(self) -> None:
         while not (self._channel.closed or self._link.stopping):

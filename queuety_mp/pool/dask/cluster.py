@@ -5,9 +5,10 @@ import asyncio
 import contextlib
 import os
 import pickle
+import pkgutil
 import platform
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -19,6 +20,7 @@ from queuety_mp.wire.messages import Broken, Said
 _CONNECT_SECONDS = 5
 _ANSWER_SECONDS = 60
 _MEMBERSHIP_POLL = 0.25
+_REFUSALS_ALLOWED = 10
 _SECONDS_TO_CLOSE = 3
 
 
@@ -58,6 +60,7 @@ class Cluster:
         self._loop = asyncio.new_event_loop()
         self._closing = asyncio.Event()
         self._serving: dict[str, tuple[Node, asyncio.Task[None]]] = {}
+        self._refusals: Counter[str] = Counter()
         self._client: Any = None
         self._thread = threading.Thread(
             target=lambda: self._loop.run_until_complete(self._main()),
@@ -115,14 +118,18 @@ class Cluster:
     async def _serve(self, node: Node) -> None:
         try:
             await self._admit(node)
+            self._refusals.pop(node.address, None)
             self._report(Joined(node))
             async with asyncio.TaskGroup() as both:
                 both.create_task(self._deliver(node))
                 both.create_task(self._collect(node))
         except Unfit as why:
             self._report(Broken(f"the Dask worker {node.address} {why}"))
-        except Exception:
-            pass  # it is lost. If the scheduler still lists it, it will join afresh.
+        except Exception as error:
+            # It is lost. If the scheduler still lists it, it will be asked to join afresh.
+            self._refusals[node.address] += 1
+            if self._refusals[node.address] >= _REFUSALS_ALLOWED:
+                self._report(Broken(f"the Dask worker {node.address} cannot be used: {error!r}"))
         finally:
             self._report(Left(node))
 
@@ -131,11 +138,12 @@ class Cluster:
         if theirs.split(".")[:2] != list(platform.python_version_tuple()[:2]):
             raise Unfit(f"runs Python {theirs}, and this is {platform.python_version()}")
         try:
-            version = await self._call(node, remote.open_agent, node.agent)
-        except (ImportError, AttributeError) as error:
+            version = await self._call(node, pkgutil.resolve_name, "queuety_mp:__version__")
+        except ImportError as error:
             raise Unfit(f"cannot import queuety-mp ({error}): install it there") from None
         if version != __version__:
             raise Unfit(f"has queuety-mp {version}, and this is {__version__}")
+        await self._call(node, remote.open_agent, node.agent)
 
     async def _deliver(self, node: Node) -> None:
         while True:

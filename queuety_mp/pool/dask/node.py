@@ -14,7 +14,6 @@ import time
 from collections import deque
 from typing import Any
 
-from queuety_mp import __version__
 from queuety_mp.pool.dask.freight import (
     Chunk,
     Orders,
@@ -43,9 +42,8 @@ _ORPHANED_AFTER = 5.0
 _agents: dict[str, "Agent"] = {}
 
 
-async def open_agent(name: str, dask_worker: Any) -> str:
+async def open_agent(name: str, dask_worker: Any) -> None:
     _agents[name] = Agent(name, dask_worker.local_directory, dask_worker.state.nthreads)
-    return __version__
 
 
 async def deliver(name: str, load: bytes) -> None:

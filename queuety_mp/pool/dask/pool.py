@@ -24,7 +24,7 @@ class DaskPool:
     def __init__(self, address: str, path: Sequence[str], reactor: Reactor) -> None:
         self.events: deque[Event] = deque()
         self._path = path
-        self._nodes: dict[Node, set[str]] = {}  # with the modules that each has been sent
+        self._nodes: dict[Node, dict[str, str]] = {}  # with the modules sent to each, by name
         self._homes: dict[int, Node] = {}
         self._leaving: set[int] = set()
         self._folders: dict[int, RunFolder] = {}
@@ -67,7 +67,7 @@ class DaskPool:
         while self._inbox:
             match news := self._inbox.popleft():
                 case Joined():
-                    self._nodes[news.node] = set()
+                    self._nodes[news.node] = {}
                 case Left():
                     self._nodes.pop(news.node, None)
                     for worker in [name for name, node in self._homes.items() if node is news.node]:
@@ -80,7 +80,7 @@ class DaskPool:
                     self.events.append(news)
 
     def is_stale(self) -> bool:
-        sent = {path for paths in self._nodes.values() for path in paths}
+        sent = {path for paths in self._nodes.values() for path in paths.values()}
         return any(not os.path.exists(p) or os.stat(p).st_ctime_ns >= self._born for p in sent)
 
     def close(self) -> None:
@@ -129,8 +129,8 @@ class DaskPool:
     def _send_modules(self, worker: int, files: Sequence[str]) -> None:
         sent = self._nodes[self._homes[worker]]
         for path, name in _importable_as(files, self._path):
-            if path not in sent:
-                sent.add(path)
+            if name not in sent:
+                sent[name] = path
                 self._mail(worker, chunks(None, name, path))
 
 
