@@ -12,7 +12,8 @@ from queuety_mp.api.run import Run
 from queuety_mp.api.waiting import stop
 from queuety_mp.core.plan import ForEachMode, StepKind
 from queuety_mp.errors import DefinitionError, WorkflowFailed
-from queuety_mp.records import Kind, Status
+from queuety_mp.records import Status
+from queuety_mp.results.index import in_order
 from queuety_mp.store.root import Store
 from queuety_mp.wire.messages import Role
 
@@ -114,23 +115,13 @@ def _chunks(run: Run, items: Iterable[Any]) -> Generator[list[Any], None, None]:
 
 
 def _in_order(run: Run) -> Iterator[list[Any]]:
-    """Outputs up to the first gap. One that is early waits in the log, not in memory."""
     reader = run._reader
     with run._watch() as watch:
         if visit := reader.reach(None, watch.pause):
-            outcomes, wanted = reader.outcomes(visit), 0
-            early: dict[int, tuple[int, int]] = {}
-            for record, start, end in reader.follow(visit.first, watch.pause):
-                if record.kind != Kind.OUTPUTS:
-                    continue
-                if record.start != wanted:
-                    early[record.start] = start, end
-                while record.start == wanted:
-                    yield outcomes.outputs(record)
-                    watch.refresh()
-                    wanted += record.size
-                    if wanted in early:
-                        ((record, _),) = run._folder.records(*early.pop(wanted))
+            outcomes = reader.outcomes(visit)
+            for record in in_order(reader.follow(visit.first, watch.pause), run._folder.records):
+                yield outcomes.outputs(record)
+                watch.refresh()
         watch.until_ended(None)
 
 

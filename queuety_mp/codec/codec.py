@@ -11,6 +11,7 @@ from queuety_mp.codec.culprit import path_to
 from queuety_mp.codec.definitions import MISSING, Definitions
 from queuety_mp.codec.frozen import SCALARS
 from queuety_mp.codec.pickler import DataPickler
+from queuety_mp.codec.quick import Familiar
 from queuety_mp.codec.shipping import CodePickler
 from queuety_mp.errors import SerializationError, StoreError
 from queuety_mp.records import Form, Value
@@ -34,28 +35,38 @@ class Codec:
         self._seek = seek
         self.reducers: dict[type, Any] = {}
 
-    def encode(self, obj: object, name: str, inline_limit: int = INLINE_LIMIT) -> Value:
-        """`name` is what an error calls the object."""
+    def encode(
+        self,
+        obj: object,
+        name: str,
+        inline_limit: int = INLINE_LIMIT,
+        *,
+        check: bool = False,
+        familiar: Familiar | None = None,
+    ) -> Value:
+        """`name` is what an error calls the object.
+
+        `check` loads it back, so that what cannot be unpickled fails here and not in its reader.
+        `familiar` learns of the types in it.
+        """
         with Spill(self.blobs, inline_limit) as spill:
             if type(obj) in SCALARS:
                 pickle.dump(obj, spill, 5)
                 return spill.finish(Form.PLAIN)
             pickler = DataPickler(spill, self.definitions, self.reducers)
             self._dump(pickler, pickler.dump, obj, {name: obj})
-            return spill.finish(Form.PLAIN if pickler.plain else Form.OBJECT)
-
-    def encode_checked(self, obj: object, name: str, inline_limit: int = INLINE_LIMIT) -> Value:
-        """Also load it back, so that what cannot be unpickled fails here and not in its reader."""
-        value = self.encode(obj, name, inline_limit)
-        if value.form != Form.PLAIN:
-            try:
-                self.decode(value, mapped=True)
-            except Exception as error:
-                kind = type(obj).__name__
-                raise SerializationError(
-                    f"{name} (a {kind}) pickles but does not unpickle: {error!r}"
-                ) from error
+            value = spill.finish(Form.PLAIN if pickler.plain else Form.OBJECT)
+            if check and not pickler.plain:
+                self._check(value, f"{name} (a {type(obj).__name__})")
+        if familiar and not value.file:
+            familiar.learn(pickler.kinds, pickler.named)
         return value
+
+    def _check(self, value: Value, what: str) -> None:
+        try:
+            self.decode(value, mapped=True)
+        except Exception as error:
+            raise SerializationError(f"{what} pickles but does not unpickle: {error!r}") from error
 
     def encode_code(self, code: object, roots: Mapping[str, object]) -> tuple[Value, CodePickler]:
         """Pack handlers with every definition met so far. The pickler tells what went with them."""

@@ -53,7 +53,7 @@ def format_traceback(error: BaseException) -> str:
 
 def _encode(codec: Codec, error: BaseException) -> Value | None:
     with contextlib.suppress(Exception):
-        return codec.encode_checked(error, "error")
+        return codec.encode(error, "error", check=True)
     # Keep the type, which is what `except` needs, and all the attributes that can travel.
     with contextlib.suppress(Exception):
         arguments = tuple(each if _travels(codec, each) else repr(each) for each in error.args)
@@ -61,7 +61,7 @@ def _encode(codec: Codec, error: BaseException) -> Value | None:
         stand_in = _Stripped(
             kind, arguments, {k: v for k, v in vars(error).items() if _travels(codec, v)}
         )
-        return codec.encode_checked(stand_in, "error")
+        return codec.encode(stand_in, "error", check=True)
     return None
 
 
@@ -82,7 +82,7 @@ class _Stripped:
 
 def _travels(codec: Codec, obj: object) -> bool:
     try:
-        codec.encode_checked(obj, "")
+        codec.encode(obj, "", check=True)
     except Exception:
         return False
     return True

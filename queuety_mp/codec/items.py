@@ -1,10 +1,10 @@
 """The items of a for-each, in pages.
 
-A page holds small scalars as they are. Every other item is encoded by itself, so no two calls
+A page holds small immutable items as they are. Any other is encoded by itself, so no two calls
 share a mutable object, and an item that cannot be decoded fails only its own branch.
 """
 
-import pickle
+import functools
 from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import islice
@@ -12,6 +12,7 @@ from typing import Any
 
 from queuety_mp.codec.blobs import INLINE_LIMIT
 from queuety_mp.codec.codec import Codec
+from queuety_mp.codec.quick import Familiar, QuickPickler
 from queuety_mp.errors import DefinitionError
 from queuety_mp.records import Form, Items, Value
 from queuety_mp.text import clip
@@ -19,7 +20,10 @@ from queuety_mp.text import clip
 _PAGE_ITEMS = 8192
 _PAGE_BYTES = 1 << 20
 _PAGES_KEPT = 4
+_OBJECT_WEIGHT = 512  # every worker decodes whole pages, so pages of objects are shorter
+_IMMUTABLE_NAMES = ("PosixPath", "PurePosixPath", "Decimal", "UUID")
 _LONG_STRING = 4096
+_SMALL = 1 << 14
 _LABEL_LENGTH = 120
 _NUMBERS = frozenset({int, float, bool, type(None)})
 _FLAT = _NUMBERS | {str}
@@ -52,40 +56,74 @@ def _pages(codec: Codec, source: Iterable[Any], files: dict[str, int]) -> Iterat
         if source:
             yield source, False
         return
-    items, index = iter(source), 0
+    items, index, encoder = iter(source), 0, _ItemEncoder(codec, files)
     while True:
-        entries: list[Any] = []
-        size, encoded = 0, False
-        for item in islice(items, _PAGE_ITEMS):
-            kind = type(item)
-            if kind in _NUMBERS:
-                entries.append(item)
-                continue
-            if kind is str and len(item) < _LONG_STRING:
-                size += len(item)
-            else:
-                item, encoded = _encode(codec, item, index + len(entries), files), True
-                size += len(item)
-            entries.append(item)
-            if size > _PAGE_BYTES:
-                break
-        if not entries:
+        # Only a sequence can be read ahead: a generator may change what it has already yielded.
+        ahead = source[index : index + _PAGE_ITEMS] if type(source) is list else []
+        if ahead and _NUMBERS.issuperset(map(type, ahead)):
+            page: Page = list(islice(items, len(ahead))), False
+        else:
+            page = _page(islice(items, _PAGE_ITEMS), index, encoder)
+        if not page[0]:
             return
-        index += len(entries)
-        yield entries, encoded
+        index += len(page[0])
+        yield page
 
 
-def _encode(codec: Codec, item: Any, index: int, files: dict[str, int]) -> Any:
-    kind = type(item)
-    if kind in (tuple, list, dict) and len(item) < 100:
-        parts = [*item, *item.values()] if kind is dict else item
-        if _FLAT.issuperset(map(type, parts)) and len(data := pickle.dumps(item, 5)) < INLINE_LIMIT:
-            return data
-    value = codec.encode(item, f"items[{index}]")
-    if not value.file:
-        return value.data
-    files[value.file] = value.size
-    return value.file, value.size
+def _page(items: Iterator[Any], first: int, encoder: "_ItemEncoder") -> Page:
+    entries: list[Any] = []
+    size, encoded = 0, False
+    for item in items:
+        kind: Any = type(item)
+        if kind is str and len(item) < _LONG_STRING:
+            size += len(item)
+        elif kind in _NUMBERS:
+            pass
+        elif _is_immutable(kind):
+            size += _OBJECT_WEIGHT
+        else:
+            item, encoded = encoder.encode(item, first + len(entries)), True
+            size += len(item)
+        entries.append(item)
+        if size > _PAGE_BYTES:
+            break
+    return entries, encoded
+
+
+@functools.lru_cache(maxsize=16)
+def _is_immutable(kind: Any) -> bool:
+    home = str(kind.__module__).partition(".")[0]
+    if home == "numpy":
+        return any(base.__name__ == "number" for base in kind.__mro__)
+    return home in ("pathlib", "decimal", "uuid") and kind.__name__ in _IMMUTABLE_NAMES
+
+
+class _ItemEncoder:
+    def __init__(self, codec: Codec, files: dict[str, int]) -> None:
+        self._codec = codec
+        self._files = files
+        self._familiar = Familiar(codec.definitions)
+        self._written: list[bytes] = []
+        self.write = self._written.append
+        self._quick: QuickPickler | None = None
+
+    def encode(self, item: Any, index: int) -> Any:
+        if quick := self._quick:
+            try:
+                quick.dump(item)
+                quick.clear_memo()
+                if len(self._written) == 1 and len(self._written[0]) < _SMALL:
+                    return self._written.pop()
+            except Exception:  # the full pickler will manage, or say what is wrong
+                pass
+            self._written.clear()
+        value = self._codec.encode(item, f"items[{index}]", familiar=self._familiar)
+        # After a large item the next is likely large too, and not worth pickling twice.
+        self._quick = QuickPickler(self, self._familiar) if 0 < len(value.data) < _SMALL else None
+        if not value.file:
+            return value.data
+        self._files[value.file] = value.size
+        return value.file, value.size
 
 
 class ItemReader:

@@ -11,9 +11,16 @@ _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 THIS_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
 
 
+@functools.lru_cache(maxsize=1024)
 def is_library(path: str) -> bool:
     installed = "/site-packages/" in path or "/dist-packages/" in path
     return installed or path.startswith((_STANDARD_LIBRARY, THIS_PACKAGE, "<frozen"))
+
+
+def is_library_module(name: str) -> bool:
+    return name.partition(".")[0] in sys.stdlib_module_names or is_library(
+        file_of(sys.modules.get(name)) or ""
+    )
 
 
 def place(frames: list[tuple[str, int]]) -> str:

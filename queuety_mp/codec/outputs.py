@@ -1,8 +1,6 @@
 """For-each outputs as fragments of one pickle, so that thousands decode in a single call.
 
-A fragment is a protocol 3 pickle without its STOP. That protocol numbers its memo entries
-explicitly, so fragments that were pickled apart can follow one another. It is used only for
-built-in values; any other output is a whole Value, named by a persistent id.
+A fragment is a quick pickle without its STOP, or a whole Value named by a persistent id.
 """
 
 import io
@@ -10,24 +8,10 @@ import pickle
 import struct
 from typing import Any
 
+from queuety_mp.codec import rebuild
 from queuety_mp.codec.codec import Codec
+from queuety_mp.codec.collector import collector_paused
 from queuety_mp.records import Form, Value
-
-_BUILT_INS = (set, frozenset, complex, bytearray, range)
-
-
-class NotPlain(Exception):
-    pass
-
-
-class PlainPickler(pickle.Pickler):
-    def __init__(self, file: Any) -> None:
-        super().__init__(file, 3, fix_imports=False)
-
-    def reducer_override(self, obj: object) -> Any:
-        if type(obj) in _BUILT_INS or (type(obj) is type and obj in _BUILT_INS):
-            return NotImplemented
-        raise NotPlain
 
 
 def fragment(value: Value) -> bytes:
@@ -50,6 +34,11 @@ def decode_outputs(codec: Codec, payload: bytes, count: int) -> list[Any]:
     whole = pickle.MARK + payload + pickle.LIST + pickle.STOP
     unpickler = _Unpickler(io.BufferedReader(io.BytesIO(whole), len(whole)))
     unpickler.codec = codec
-    outputs: list[Any] = unpickler.load()
+    token = rebuild.scope.set(codec)
+    try:
+        with collector_paused():
+            outputs: list[Any] = unpickler.load()
+    finally:
+        rebuild.scope.reset(token)
     del outputs[count:]
     return outputs

@@ -33,6 +33,8 @@ class DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
         self.plain = True
         self.last: object = None  # when pickling fails, what it failed on
         self.definitions = definitions
+        self.kinds: set[type] = set()  # of the instances met
+        self.named: list[Any] = []  # the classes and functions met
         self._reducers: dict[type, Reducer | None] = reducers
 
     def reducer_override(self, obj: Any) -> Any:
@@ -40,12 +42,14 @@ class DataPickler(cloudpickle.Pickler):  # type: ignore[misc]
         kind = type(obj)
         if issubclass(kind, NAMED_KINDS):
             self.plain = self.plain and kind is type and obj in _BUILT_INS
+            self.named.append(obj)
             return self._named(obj)
         self.plain = self.plain and kind in _STILL_PLAIN
         if kind is object:
             return self._sentinel(obj)
         if issubclass(kind, types.ModuleType):
             return self._module(obj)
+        self.kinds.add(kind)
         try:
             reducer = self._reducers[kind]
         except KeyError:

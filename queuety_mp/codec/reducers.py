@@ -56,6 +56,10 @@ def _may_be_singleton(kind: type) -> bool:
     return home in ("os", "random", "dataclasses") or kind.__name__ == "RandomState"
 
 
+def is_array(kind: type) -> bool:
+    return kind.__name__ == "ndarray" and kind.__module__ == "numpy"
+
+
 def reducer_for(kind: type) -> Reducer | None:
     """None for a type whose instances the standard pickler handles well."""
     if issubclass(kind, io.IOBase) or _may_be_singleton(kind):
@@ -64,7 +68,7 @@ def reducer_for(kind: type) -> Reducer | None:
         return _through_dill
     if issubclass(kind, BaseException):
         return _exception
-    if kind.__name__ == "ndarray" and kind.__module__ == "numpy":
+    if is_array(kind):
         return _array
     if any(f"{base.__module__}.{base.__name__}" in _HANDLES for base in kind.__mro__):
         return _refuse_handle

@@ -2,12 +2,12 @@
 
 import contextlib
 import functools
-import gc
 from collections.abc import Iterator, Sequence
 from typing import Any, overload
 
 from queuety_mp.codec import rebuild
 from queuety_mp.codec.codec import Codec
+from queuety_mp.codec.collector import collector_paused
 from queuety_mp.codec.items import ItemReader
 from queuety_mp.codec.outputs import decode_outputs
 from queuety_mp.records import Fanout, Form, Items, Record, Value, from_json
@@ -79,7 +79,7 @@ class Outcomes:
         fanout, index = self.fanout, self.scan()
         total = Items(*fanout.items).total
         results: Sequence[Entry]
-        with _collector_paused():
+        with collector_paused():
             results = LazyResults(self, index)
             if not fanout.lazy:
                 results = [entry for record in index.successes for entry in self.results(record)]
@@ -148,15 +148,3 @@ def _point_to(read_log: LogReader, results: LazyResults) -> Any:
     if results.outcomes.codec.read_log is read_log:
         return rebuild.lazy_results, (tuple(results.outcomes.fanout),)
     return NotImplemented
-
-
-@contextlib.contextmanager
-def _collector_paused() -> Iterator[None]:
-    """Millions of new dicts would have the collector walk them all, again and again."""
-    was_enabled = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_enabled:
-            gc.enable()

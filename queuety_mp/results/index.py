@@ -2,16 +2,37 @@
 
 from array import array
 from bisect import bisect_right
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 
 from queuety_mp.records import Fanout, Kind, Record
 
 LogReader = Callable[[int, int], Iterator[tuple[Record, int]]]
 
+_EARLY_BYTES = 1 << 25
+_RECORD_BYTES = 400  # in memory, beyond its size in the log
+
 
 def is_branch_failure(record: Record) -> bool:
     """True for a for-each branch that has failed for good."""
     return record.kind == Kind.FAILURE and not ("due" in record.note or "handler" in record.note)
+
+
+def in_order(arriving: Iterable[tuple[Record, int, int]], read_log: LogReader) -> Iterator[Record]:
+    """Outputs up to the first gap, as they come. Past a limit, early ones wait in the log."""
+    early: dict[int, tuple[Record | None, int, int]] = {}
+    wanted = held = 0
+    for record, start, end in arriving:
+        if record.kind != Kind.OUTPUTS:
+            continue
+        keep = held < _EARLY_BYTES or record.start == wanted
+        held += keep * (end - start + _RECORD_BYTES)
+        early[record.start] = (record if keep else None, start, end)
+        while wanted in early:
+            kept, start, end = early.pop(wanted)
+            held -= (kept is not None) * (end - start + _RECORD_BYTES)
+            due = kept or next(read_log(start, end))[0]
+            wanted += due.size
+            yield due
 
 
 class ByIndex:

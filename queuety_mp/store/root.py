@@ -4,6 +4,7 @@ import contextlib
 import errno
 import os
 import re
+import threading
 import time
 
 from queuety_mp.errors import RunNotFound, StoreError, writing_to
@@ -18,6 +19,8 @@ ID_LENGTH = 12
 _ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
 _PARTS = ("runs", "staging", "segments")
 _SECONDS_TO_TAKE_A_LOCK = 5
+_SLOW_TO_FREE = 1 << 20
+_FILES_FREED_LATER = 128
 
 
 def new_id() -> str:
@@ -145,11 +148,18 @@ class Store:
 
 
 def erase(folder: RunFolder) -> None:
+    """Names go at once. Freeing a large file's pages is slow, so that is left to a thread."""
+    held: list[int] = []
     for directory in (folder.files_path, folder.path):
-        with contextlib.suppress(FileNotFoundError):
-            for name in os.listdir(directory):
-                os.unlink(f"{directory}/{name}")
+        with contextlib.suppress(FileNotFoundError), os.scandir(directory) as entries:
+            for entry in entries:
+                if len(held) < _FILES_FREED_LATER and entry.stat().st_size > _SLOW_TO_FREE:
+                    with contextlib.suppress(OSError):
+                        held.append(os.open(entry.path, os.O_RDONLY))
+                os.unlink(entry.path)
             os.rmdir(directory)
+    if held:
+        threading.Thread(target=lambda: list(map(os.close, held)), daemon=True).start()
 
 
 def _ids_in(directory: str) -> list[str]:

@@ -2,7 +2,7 @@
 
 The worker appends an entry, then stores where it ends in a table: one aligned write, so an entry
 is either whole or absent. A positive end marks an output, as a fragment of a pickle; a negative
-one, a pickled Record. The pool clears the table between batches.
+one, any other record. The pool clears the table between batches.
 """
 
 import mmap
@@ -31,6 +31,10 @@ def new_journal_fd() -> int:
     # The fault handler writes a dying worker's stack at the descriptor's position.
     os.lseek(fd, SIZE, os.SEEK_SET)
     return fd
+
+
+def noted_entry(record: Record) -> bytes:
+    return pickle.dumps((int(record.kind), record.note, record.payload), 5)
 
 
 class Journal:
@@ -109,7 +113,8 @@ class Harvester:
                     yield Record(Kind.OUTPUTS, size=outputs, payload=self._take(end))
                     outputs = 0
                 continue
-            record = Record(*pickle.loads(self._take(-end)))
+            kind, note, payload = pickle.loads(self._take(-end))
+            record = Record(kind, note, size=1, payload=payload)
             if alike and not (record.note.get("like_last") and record.kind == Kind.FAILURE):
                 yield from _merged(alike)
             alike.append(record)

@@ -1,14 +1,14 @@
 """The loop that runs for-each branches. Every line in `_run_slice` is paid for once an item."""
 
-import pickle
 import time
 from collections.abc import Iterator, Sequence
 from typing import Any
 
+from queuety_mp.codec.blobs import INLINE_LIMIT
 from queuety_mp.codec.items import label
-from queuety_mp.codec.outputs import NotPlain, PlainPickler
+from queuety_mp.codec.quick import QuickPickler, Unfamiliar
 from queuety_mp.records import Kind, Record
-from queuety_mp.wire.journal import ENTRIES, NEARLY_FULL
+from queuety_mp.wire.journal import ENTRIES, NEARLY_FULL, noted_entry
 from queuety_mp.wire.messages import Labelled, Said, Task
 from queuety_mp.worker.context import Current
 from queuety_mp.worker.handlers import Handler
@@ -28,7 +28,7 @@ class Batch:
         self._handler = handler
         self._journal = link.journal
         self._state = BranchState(session.shared)
-        self._pickler = PlainPickler(link.journal.memory)
+        self._pickler = QuickPickler(link.journal.memory, session.familiar)
         self._span = task.spans[0]
         self._shift = 0  # an item's index, less its place in the journal
         self._last_failure: tuple[str, str] | None = None
@@ -42,6 +42,8 @@ class Batch:
         began = time.monotonic()
         self._journal.memory.seek(ENTRIES)
         all(self._slices())
+        if self._journal.memory.tell() - ENTRIES > INLINE_LIMIT * self._journal.length():
+            self._session.outputs_are_small = False  # they fit, but do better as files
         self._report_slow_decoding(time.monotonic() - began)
 
     def _slices(self) -> Iterator[bool]:
@@ -65,7 +67,7 @@ class Batch:
         call, takes_state, private = self._handler.call, self._handler.takes_state, state.private
         shift, until, monotonic = self._shift, self._task.until, time.monotonic
         prepare = encoded or (self._task.watched and first == 0)
-        fast = session.outputs_are_plain and self._successes_wanted is None
+        fast = session.outputs_are_small and self._successes_wanted is None
         end = tell()
         for place, item in enumerate(entries, first):
             try:
@@ -76,11 +78,11 @@ class Batch:
                 output = call(state, item, place + shift) if takes_state else call(item)
                 try:
                     if not fast:
-                        raise NotPlain
+                        raise Unfamiliar
                     dump(output)
                     seek(-1, 1)
                     record = None
-                except (NotPlain, ValueError, RecursionError, OverflowError):
+                except Exception:  # the full pickler will manage, or say what is wrong
                     record = _UNWRITTEN
                 forget()
                 if record is not None:
@@ -92,7 +94,7 @@ class Batch:
             else:
                 seek(end)
                 end = self._write(record, place)
-                fast = session.outputs_are_plain and self._successes_wanted is None
+                fast = session.outputs_are_small and self._successes_wanted is None
                 if self._may_have_settled(record):
                     until = 0
             if private:
@@ -133,7 +135,7 @@ class Batch:
             record = record._replace(note={**note, "like_last": True})
         self._last_failure = cause
         # A bare fragment merges with its neighbours; anything with a note keeps its own record.
-        memory.write(pickle.dumps(tuple(record), 5) if note else record.payload)
+        memory.write(noted_entry(record) if note else record.payload)
         self._journal.ends[place] = -memory.tell() if note else memory.tell()
         return memory.tell()
 

@@ -7,7 +7,7 @@ from queuety_mp.codec import failures
 from queuety_mp.codec.items import label
 from queuety_mp.codec.outputs import fragment
 from queuety_mp.errors import StateError, StoreError
-from queuety_mp.records import Form, Kind, Record, Span, files_of
+from queuety_mp.records import Kind, Record, Span, files_of
 from queuety_mp.text import suggestion
 from queuety_mp.wire.messages import Task
 from queuety_mp.worker.handlers import Handler
@@ -21,8 +21,10 @@ _SMALL = 1 << 14
 
 
 def output_record(session: Session, output: object) -> Record:
-    value = session.codec.encode_checked(output, "output", _OUTPUT_INLINE_LIMIT)
-    session.outputs_are_plain = value.form == Form.PLAIN and 0 < len(value.data) < _SMALL
+    value = session.codec.encode(
+        output, "output", _OUTPUT_INLINE_LIMIT, check=True, familiar=session.familiar
+    )
+    session.outputs_are_small = 0 < len(value.data) < _SMALL
     note = {"files": files_of([value])} if value.file else {}
     return Record(Kind.OUTPUTS, note, size=1, payload=fragment(value))
 
@@ -43,7 +45,7 @@ def updates_record(session: Session, state: StepState, returned: object) -> Reco
     for key, value in changes.items():
         if not isinstance(key, str):
             raise StateError(f"the state's keys are strings, but it returned the key {key!r}")
-        values[key] = session.codec.encode_checked(value, f"output[{key!r}]")
+        values[key] = session.codec.encode(value, f"output[{key!r}]", check=True)
     note = {
         "values": list(values.items()),
         "next": jump and str(jump),

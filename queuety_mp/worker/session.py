@@ -5,6 +5,7 @@ from collections.abc import Awaitable, Iterator
 from typing import Any
 
 from queuety_mp.codec.items import ItemReader
+from queuety_mp.codec.quick import Familiar
 from queuety_mp.records import Items, Span
 from queuety_mp.results.entries import RunCodec
 from queuety_mp.wire.messages import OpenRun, OpenStage, Role, Task
@@ -23,7 +24,8 @@ class Session:
         self.run = run
         self.codec = codec
         self.shared = SharedValues(codec)
-        self.outputs_are_plain = True  # a guess from the last one, to spare a failed try
+        self.familiar = Familiar(codec.definitions)
+        self.outputs_are_small = True  # a guess from the last one, to spare a failed try
         self.busy_seconds = 0.0
         self.has_setup = False
         self._code = code

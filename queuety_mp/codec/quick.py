@@ -1,0 +1,85 @@
+"""The pickler for the many small values of a for-each. It gives up on anything unfamiliar.
+
+It writes protocol 3, which numbers its memo entries explicitly, so that values which were pickled
+apart can be loaded together.
+"""
+
+import pickle
+from collections.abc import Iterable
+from typing import Any
+
+from queuety_mp.codec import rebuild
+from queuety_mp.codec.definitions import Definitions
+from queuety_mp.codec.frozen import FROZEN
+from queuety_mp.codec.modules import is_library_module
+from queuety_mp.codec.reducers import is_array, reducer_for
+
+_SMALL_ARRAY = 1 << 14
+_LOADING_HOOKS = (
+    "__reduce__",
+    "__reduce_ex__",
+    "__setstate__",
+    "__getnewargs__",
+    "__getnewargs_ex__",
+    "__getattr__",
+    "__getattribute__",
+    "__new__",
+)
+_BUILT_INS = (dict, list, set, frozenset, complex, bytearray, range)
+
+
+class Unfamiliar(Exception):
+    pass
+
+
+class Familiar:
+    """What the full pickler has handled, and loads again without running the user's code."""
+
+    def __init__(self, definitions: Definitions) -> None:
+        self.kinds: set[type] = {*_BUILT_INS, *FROZEN}
+        self.arrays: set[type] = set()
+        self.names: dict[int, Any] = {id(kind): NotImplemented for kind in _BUILT_INS}
+        self.names[id(rebuild.definition)] = NotImplemented
+        self._definitions = definitions
+        self._judged: set[Any] = set()
+
+    def learn(self, kinds: Iterable[type], named: Iterable[Any]) -> None:
+        for obj in set(named) - self._judged:
+            self._judged.add(obj)
+            if key := self._definitions.key_of(obj):
+                self.names[id(obj)] = rebuild.definition, (key,)
+            elif hasattr(obj, "__qualname__") and not self._definitions.by_value(obj):
+                self.names[id(obj)] = NotImplemented
+        for kind in kinds:
+            if is_array(kind):
+                self.arrays.add(kind)
+                # Below protocol 5, an array is rebuilt through other names.
+                rebuilder = kind(0).__reduce__()[0]
+                self.names.update(dict.fromkeys([id(kind), id(rebuilder)], NotImplemented))
+            elif kind not in self.kinds and reducer_for(kind) is None and _loads_simply(kind):
+                self.kinds.add(kind)
+
+
+def _loads_simply(kind: type) -> bool:
+    if hasattr(kind, "_fields"):  # a named tuple's hooks are made for it, in its own module
+        return not any(hook in vars(base) for base in kind.__mro__[:-3] for hook in _LOADING_HOOKS)
+    own = [base for base in kind.__mro__ if not is_library_module(base.__module__)]
+    hooks = (vars(base).get(name) for base in own for name in _LOADING_HOOKS)
+    return all(hook is None or getattr(hook, "__module__", None) == "enum" for hook in hooks)
+
+
+class QuickPickler(pickle.Pickler):
+    def __init__(self, file: Any, familiar: Familiar) -> None:
+        super().__init__(file, 3, fix_imports=False)
+        self._kinds = familiar.kinds
+        self._names = familiar.names
+        self._arrays = familiar.arrays
+
+    def reducer_override(self, obj: Any) -> Any:
+        if type(obj) in self._kinds:
+            return NotImplemented
+        if id(obj) in self._names:
+            return self._names[id(obj)]
+        if type(obj) in self._arrays and obj.nbytes < _SMALL_ARRAY:
+            return obj.__reduce__()
+        raise Unfamiliar
