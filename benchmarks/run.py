@@ -101,10 +101,8 @@ def compare(key, turns):
     target = (
         f"{row.target:.2g}x, {'met' if ratio >= row.target else '**missed**'}" if row.target else ""
     )
-    print(
-        f"| {row.title} | {shown(ours, row.unit)} | {others} | {ratio:.3g}x {row.against} | {target} |",
-        flush=True,
-    )
+    cells = [row.title, shown(ours, row.unit), others, f"{ratio:.3g}x {row.against}", target]
+    print(f"| {' | '.join(cells)} |", flush=True)
     return row.title, row.against, ratio, row.target
 
 

@@ -114,7 +114,8 @@ def seconds_for(*arguments):
 
 def resuming():
     """A run of 1M items that is 99% done"""
-    start = "import queuety_mp as q, work; q.workflow('w').for_each('items', work.stall_near_the_end).run({'items': list(range(10**6))})"
+    flow = "qmp.workflow('w').for_each('items', work.stall_near_the_end)"
+    start = f"import queuety_mp as qmp, work; {flow}.run({{'items': list(range(10**6))}})"
     with subprocess.Popen([sys.executable, "-c", start]) as caller:
         while not (os.path.exists("began") and "990,000/" in repr(qmp.list_runs()[0])):
             time.sleep(0.05)
@@ -126,7 +127,8 @@ def resuming():
     began = time.time()
     subprocess.run(command("resume"), capture_output=True)
     with open("began") as file:
-        return f"`resume` is working after {float(file.readline()) - began:.2f} s; `status` takes {status:.2f} s"
+        delay = float(file.readline()) - began
+    return f"`resume` is working after {delay:.2f} s; `status` takes {status:.2f} s"
 
 
 def listing():

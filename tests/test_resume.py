@@ -362,7 +362,8 @@ COMPLETED = """
 def test_a_completed_key_refuses_other_input_or_code(file, old, new, message):
     write("helper.py", "from limits import TOP\ndef clean(n): return min(n, TOP)")
     write("limits.py", "TOP = 9")
-    assert python(job := script(COMPLETED)).stdout == "[3, 5]\n"
+    job = script(COMPLETED)
+    assert python(job).stdout == "[3, 5]\n"
     edit(job, "timeout=60", "timeout=90")
     assert python(job).stdout == "[3, 5]\n"
     edit(file, old, new)

@@ -109,7 +109,7 @@ def test_an_endless_loop_stops_at_max_transitions(ledger):
 )
 def test_plain_values_are_read_only_in_a_branch(write, padding):
     config = {"list": [1, 2], "tuple": ({2},), "padding": "x" * padding}
-    with pytest.raises(qmp.WorkflowFailed, match="read-only .* Change a copy"):
+    with pytest.raises(qmp.WorkflowFailed, match=r"read-only .* Change a copy"):
         branches(lambda state, item, index: write(state), {"config": config})
 
 

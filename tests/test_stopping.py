@@ -147,7 +147,7 @@ def test_a_thousand_close_races_have_one_winner_and_hit_no_bystander(ledger, fla
         mode="first_success",
         reducer=tally,
     )
-    assert flow.run({"items": "a b".split(), "round": 0})["round"] == 1000
+    assert flow.run({"items": ["a", "b"], "round": 0})["round"] == 1000
     flag.set()
     assert other.wait() == "completed"
     assert ledger.lines() == ["began"]
@@ -170,7 +170,7 @@ def test_a_parallel_failure_stops_the_rest(in_workers, ledger):
         ledger.wait_for(1)
         raise KeyError("title")
 
-    with pytest.raises(qmp.WorkflowFailed, match="broken: KeyError: 'title' at test_stopping.py"):
+    with pytest.raises(qmp.WorkflowFailed, match="broken: KeyError: 'title' at test_stopping"):
         qmp.workflow("w").parallel([stuck, broken]).run(**in_workers)
     assert not is_alive(ledger.lines()[0])
 

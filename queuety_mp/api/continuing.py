@@ -85,7 +85,8 @@ class Continuation:
     def preview(self) -> list[str]:
         if self._folder.is_live:
             raise self._owned()
-        return [] if self._nothing_to_resume() else self._takeover().preview()
+        done = [f"run {self._folder.id} has completed: nothing would run"]
+        return done if self._nothing_to_resume() else self._takeover().preview()
 
     def _owned(self) -> RunConflict:
         owner = self._folder.summary().owner
@@ -95,7 +96,6 @@ class Continuation:
         if self._retry or self._folder.summary().status != Status.COMPLETED:
             return False
         read_history(self._folder)  # a damaged run must not pass for a finished one
-        tell(f"run {self._folder.id} has already completed")
         return True
 
     def _takeover(self) -> Takeover:
