@@ -8,6 +8,7 @@ import time
 from html.parser import HTMLParser
 from pathlib import Path
 
+import pyte
 import pytest
 from support import cli, hang, python, script, spawn
 
@@ -50,6 +51,27 @@ def test_a_terminal_shows_counts_and_pace_and_a_resumed_run_starts_from_its_save
     assert re.search(r"done, \d running.*\d/s, \d+ s left", second)
     counts = [int(count) for count in re.findall(r"(\d+)/90 done", second)]
     assert (min(counts) >= 40, counts[-1]) == (True, 90)
+
+
+def test_what_is_printed_under_the_bars_stays_on_the_screen():
+    job = script("""
+        def talk(state, item, index):
+            time.sleep(0.15)
+            print("item", item)
+        qmp.workflow("w").then(lambda state: None).for_each("items", talk).run({"items": range(9)}, workers=1)
+        for output in qmp.imap(lambda item: time.sleep(0.15) or item, range(9), workers=1):
+            print("output", output)
+    """)
+    screen = pyte.Screen(120, 40)
+    pyte.Stream(screen).feed(on_a_terminal(job))
+    lines = [re.sub(" *━+ *", " ", line).strip() for line in screen.display if line.strip()]
+    assert lines == [
+        *(f"item {number}" for number in range(9)),
+        "step_1 1/1 done",
+        "talk 9/9 done",
+        *(f"output {number}" for number in range(9)),
+        "step_1 9/9 done",
+    ]
 
 
 def test_a_very_short_run_shows_nothing():

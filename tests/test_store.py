@@ -10,7 +10,7 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from support import ROOT, cli, script, wait_until, write
+from support import ROOT, cli, python, script, wait_until, write
 
 import queuety_mp as qmp
 from queuety_mp.api import client, launch
@@ -225,6 +225,28 @@ def test_code_stored_by_another_python_is_refused_before_it_is_loaded(flag):
     assert qmp.retry_workflow(run.id, flow).result() == {"a": 1, "b": 1}
 
 
+def test_results_of_another_pythons_classes_stay_readable():
+    job = script("""
+        import dataclasses, enum, typing
+        class Side(enum.Enum):
+            LEFT = "l"
+        class Pair(typing.NamedTuple):
+            a: int
+            side: Side
+        @dataclasses.dataclass(slots=True)
+        class Row:
+            pair: Pair
+        def make(item): return Row(Pair(item, Side.LEFT))
+        assert qmp.map(make, [1], key="k")
+    """)
+    python(job)
+    reader = "from queuety_mp.codec import rebuild; rebuild.PYTHON = 'cpython 9.9'; import queuety_mp.__main__"
+    done = python("-c", reader, "results", qmp.list_runs()[0].id)
+    assert json.loads(done.stdout)["output"] == {"pair": {"args": [1, {"args": ["l"]}]}}
+    assert "cannot be loaded by cpython 9.9" in done.stderr
+
+
+@pytest.mark.filterwarnings("ignore:Point is not defined here")
 def test_a_run_stored_in_format_1_opens_whole_and_goes_on():
     shutil.copytree(ROOT / "tests/formats/1/store", ".queuety")
     for directory in (".queuety", ".queuety/runs"):

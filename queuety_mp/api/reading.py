@@ -35,7 +35,9 @@ class Reader:
     @functools.cached_property
     def codec(self) -> RunCodec:
         blobs, seek = Blobs(self.folder.files_path), functools.partial(_seek, self.folder.id)
-        return RunCodec(self.folder.records, blobs, self._definitions, self._stored_code(), seek)
+        codec = RunCodec(self.folder.records, blobs, self._definitions, self._stored_code(), seek)
+        codec.reads_only = True
+        return codec
 
     def history(self) -> History:
         return catch_up(self._history, self.folder)

@@ -36,7 +36,9 @@ class Watch:
     def __enter__(self) -> "Watch":
         return self
 
-    def __exit__(self, kind: type[BaseException] | None, *_: object) -> None:
+    def __exit__(
+        self, kind: type[BaseException] | None, error: BaseException | None, _: object
+    ) -> None:
         interrupted = kind and (
             issubclass(kind, KeyboardInterrupt | Terminated) or kind.__name__ == "CancelledError"
         )
@@ -54,6 +56,8 @@ class Watch:
             self._progress.close()
         if interrupted:
             tell(f"run {self._folder.id} goes on" if self._folder.is_live else self._explain())
+        if error and interrupted and not isinstance(driver, ownership.Inline):
+            error.__traceback__ = None  # the frames of our own wait would bury that message
         if kind is Terminated:
             signal.raise_signal(signal.SIGTERM)
 

@@ -7,6 +7,7 @@ import itertools
 import json
 import math
 import sys
+import types
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -28,6 +29,8 @@ def _simpler(value: Any) -> Any:
         return value.value
     if isinstance(value, set | frozenset | range):
         return list(value)
+    if isinstance(value, types.SimpleNamespace):
+        return vars(value)
     if dataclasses.is_dataclass(value) and not isinstance(value, type):
         return {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
     for method in ("model_dump", "to_dict", "tolist", "isoformat"):

@@ -188,10 +188,12 @@ def _see_through(started: Run, detach: bool) -> None:
 
 def _state_in_brief(ended: Run) -> str:
     """A million results are of no use on a screen."""
-    lines = []
-    for key, value in ended._reader.history().state.items():
-        if value.form == Form.AGGREGATE:
-            shown = f"see {command('results', ended.id, '--store', ended._folder.store_path)}"
+    history, lines = ended._reader.history(), []
+    steps = {visit.step.result_key: name for name, visit in history.visits.items()}
+    for key, value in history.state.items():
+        if value.form == Form.AGGREGATE and key in steps:
+            where = ("--store", ended._folder.store_path, "--step", steps[key])
+            shown = f"see {command('results', ended.id, *where)}"
         elif value.file:
             shown = f"({byte_size(value.size)})"
         else:

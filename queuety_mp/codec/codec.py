@@ -13,6 +13,7 @@ from queuety_mp.codec.frozen import SCALARS
 from queuety_mp.codec.pickler import DataPickler
 from queuety_mp.codec.quick import Familiar
 from queuety_mp.codec.shipping import CodePickler
+from queuety_mp.codec.stand_in import stand_in
 from queuety_mp.errors import SerializationError, StoreError
 from queuety_mp.records import Form, Value
 
@@ -31,6 +32,7 @@ class Codec:
         self.definitions = definitions or Definitions()
         self.modules: dict[str, types.ModuleType] = {}
         self.sources: dict[str, list[str]] = {}
+        self.reads_only = False  # no handler will be given what it decodes
         self._unloaded = list(stored_code)
         self._seek = seek
         self.reducers: dict[type, Any] = {}
@@ -85,6 +87,8 @@ class Codec:
 
     def load_code(self) -> Any:
         """Load the newest stored code that is not yet loaded."""
+        if not self._unloaded:
+            raise SerializationError("the run did not store it")
         code, definitions = self.decode(self._unloaded[-1], mapped=True)
         self._unloaded.pop()
         self.definitions.adopt(definitions)
@@ -97,11 +101,12 @@ class Codec:
         while key not in known:
             try:
                 self.load_code()
-            except (SerializationError, IndexError) as error:
-                raise SerializationError(
-                    f"a stored value needs {key}, which is not defined here ({error}). "
-                    "Define it in this script or notebook first."
-                ) from error
+            except SerializationError as error:
+                if not self.reads_only:
+                    raise SerializationError(
+                        f"a stored value needs {key}, which today's code does not define: {error}"
+                    ) from error
+                self.definitions.adopt({key: stand_in(key, str(error))})
         return known[key]
 
     def lazy_results(self, fanout: Sequence[Any]) -> Any:

@@ -143,7 +143,8 @@ class Machine:
             cause = fault.cause
             if self.stage.branches.verdict is Verdict.MET:
                 cause = Cause.SUPERSEDED
-            self._record(self._named(record._replace(note={"cause": cause, "why": fault.detail})))
+            note = {"cause": cause, "why": fault.detail, "label": fault.label_of(span.start)}
+            self._record(self._named(record._replace(note=note)))
             if cause in (Cause.CRASH, Cause.NEIGHBOUR):
                 self.stage.branches.rerun(ticket, died=crashed)
             return
@@ -152,7 +153,7 @@ class Machine:
 
     def _describe(self, span: Span, fault: Fault) -> dict[str, Any]:
         crashed = fault.cause is Cause.CRASH
-        label = fault.label if fault.labelled == span.start else ""
+        label = fault.label_of(span.start)
         subject = repr(self.stage.handler(span.start).name)
         if fault.preparing:
             subject = f"loading or setting up {subject}"

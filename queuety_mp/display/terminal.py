@@ -23,21 +23,25 @@ class TerminalScreen:
 
     def __init__(self) -> None:
         self._console = _CursorKeeper(file=sys.stderr, highlight=False)
-        # Prints in an `imap` loop go above the bars, unless they are meant for a pipe.
-        self._live = Live(
-            console=self._console,
-            auto_refresh=False,
-            transient=True,
-            redirect_stdout=sys.stdout.isatty(),
-        )
+        self._live: Live | None = None
 
     def draw(self, rows: Sequence[Row]) -> None:
-        self._live.update(self._table(rows))
-        self._live.start()
-        self._live.refresh()
+        if self._live is None:
+            # A Live that is started again erases the lines above it, so each showing has its own.
+            # Prints in an `imap` loop go above the bars, unless they are meant for a pipe.
+            self._live = Live(
+                console=self._console,
+                auto_refresh=False,
+                transient=True,
+                redirect_stdout=sys.stdout.isatty(),
+            )
+            self._live.start()
+        self._live.update(self._table(rows), refresh=True)
 
     def hide(self) -> None:
-        self._live.stop()
+        if self._live:
+            self._live.stop()
+            self._live = None
 
     def close(self, rows: Sequence[Row]) -> None:
         self.hide()
@@ -55,6 +59,6 @@ class TerminalScreen:
             colour = "red" if row.failing else "green"
             bar = ProgressBar(1, row.fraction, width, complete_style=colour, finished_style=colour)
             table.add_row(
-                Text(row.name, "bold"), bar, Text.assemble(row.counts, " ", (row.pace, "dim"))
+                Text(row.name, "bold"), bar, Text.assemble(row.counts, "  ", (row.pace, "dim"))
             )
         return table

@@ -2,7 +2,7 @@
 
 import itertools
 import time
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 
 from queuety_mp.errors import QueuetyError
 from queuety_mp.pool.base import NEVER, Pool
@@ -13,7 +13,7 @@ from queuety_mp.supervisor.crew import Crew
 from queuety_mp.supervisor.live import LiveRun
 from queuety_mp.supervisor.memory import SegmentManager
 from queuety_mp.supervisor.scheduler import Scheduler
-from queuety_mp.wire.messages import Broken, Event, Finished, Gone, Said, Start, Wanted
+from queuety_mp.wire.messages import Broken, Environment, Event, Finished, Gone, Said, Start, Wanted
 
 _IDLE_SECONDS = 180.0
 
@@ -26,7 +26,7 @@ class Engine:
         manager: SegmentManager | None,
     ) -> None:
         self.runs: dict[LiveRun, Crew] = {}
-        self.crews: dict[Crew, Hashable] = {}
+        self.crews: dict[Crew, tuple[Environment, str | None]] = {}
         self._make_pool = make_pool
         self._announce = announce
         self._manager = manager
@@ -118,7 +118,8 @@ class Engine:
         for crew, its_key in self.crews.items():
             if its_key == key and not crew.superseded and not crew.pool.is_stale():
                 return crew
-        self.wind_down()
+        for crew, (_, scheduler) in self.crews.items():
+            crew.superseded |= scheduler == order.scheduler
         variables = dict(order.environment.variables)
         idle_seconds = float(variables.get("QUEUETY_MP_IDLE_SECONDS", _IDLE_SECONDS))
         crew = Crew(self._make_pool(order), idle_seconds)

@@ -42,7 +42,6 @@ class LiveRun:
         self.history = history = History()
         self.output = OutputWriter(folder)
         self.served_at = time.monotonic()
-        self.left_files = False  # a worker may have been stopped while it was writing one
         self.unwritable = False
         self.stage: Stage | None = None  # the one that the fields above were made for
         self._held = held
@@ -55,7 +54,9 @@ class LiveRun:
             history.apply(record, offset)
             if record.note.get("files"):
                 with_files.append((record, offset))
+        # Whether a worker may have been stopped while it was writing a file.
         self.left_files = history.visit is not None
+        self._temporary = folder.header.temporary and not history.visits  # one resumed is kept
         self._writer = RunWriter(folder, history.offset)
         for record, offset in with_files:
             self._writer.note_files(record, offset)
@@ -131,7 +132,7 @@ class LiveRun:
     def close(self) -> None:
         assert self.machine.ending
         status, reason = self.machine.ending["status"], self.machine.ending["reason"]
-        doomed = status == Status.COMPLETED and self.folder.header.temporary
+        doomed = status == Status.COMPLETED and self._temporary
         if self._published:
             self._published.publish({})
         with contextlib.suppress(Exception):

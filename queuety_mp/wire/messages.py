@@ -37,6 +37,9 @@ class Fault(NamedTuple):
     labelled: int = -1  # the index of the item that `label` shows
     label: str = ""
 
+    def label_of(self, index: int) -> str:
+        return self.label if self.labelled == index else ""
+
 
 class Environment(NamedTuple):
     """What a worker inherits. Runs share workers only when this is equal."""
