@@ -3,7 +3,9 @@
 import asyncio
 import collections
 import dataclasses
+import enum
 import time
+from pathlib import Path
 
 import numpy as np
 import pytest
@@ -247,3 +249,32 @@ def test_a_keyless_map_that_ends_well_leaves_nothing(anywhere):
 def test_prints_are_shown_once(anywhere, capsys):
     qmp.map(print, ["one", "two"], **anywhere)
     assert sorted(capsys.readouterr().out.splitlines()) == ["one", "two"]
+
+
+def test_async_branches_in_flight_together(anywhere):
+    async def echo(item):
+        return item
+
+    assert qmp.map(echo, range(9), concurrency=3, **anywhere) == list(range(9))
+
+
+def test_keys_and_step_names_may_be_the_scripts_string_enums(anywhere):
+    Name = enum.Enum("Name", {"TOTAL": "total", "END": "end"}, type=str)
+    flow = qmp.workflow("w").then(lambda state: {Name.TOTAL: 1, "_next_step": Name.END})
+    assert flow.then(lambda state: 1 / 0).then(lambda state: None, Name.END).run(**anywhere) == {
+        "total": 1
+    }
+
+
+def test_small_arrays_and_objects_come_back_as_they_were(anywhere):
+    def make(n):
+        return np.array([[n, 1]], dtype=">i4" if n % 2 else "f4").T, Path(str(n)), np.int8(1)
+
+    for n, (array, path, number) in enumerate(qmp.map(make, range(200), **anywhere)):
+        assert (array.dtype, array.tolist(), path, type(number)) == (
+            make(n)[0].dtype,
+            [[n], [1]],
+            make(n)[1],
+            np.int8,
+        )
+        assert array.flags.writeable

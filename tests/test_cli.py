@@ -144,7 +144,7 @@ def test_list_status_and_failures():
     assert "Fix it, then:" in cli("status", failed).stdout
     report = cli("failures", failed).stdout
     assert report.startswith("2 failures in step 'echo': ValueError: bad 1 at job.py:")
-    assert "  item 2 ('bad 2'), 1 attempt" in report
+    assert "  item 2 ('bad 2'), 1 attempt: bad 2" in report
     assert report.count("raise ValueError(item)") == 1
     assert "no run 'zz'" in cli("status", "zz", status=2).stderr
 
@@ -159,6 +159,7 @@ def test_detach_watch_and_a_live_run_is_never_pruned(ledger):
     run_id = run_flow("--set", 'items=["wait", "bad"]', "--detach", "--key", "k").stdout.strip()
     ledger.wait_for(1)
     cli("prune", run_id, "--yes")
+    assert json.loads(cli("status", "k", "--json").stdout)["id"] == run_id
     with spawn("-m", "queuety_mp", "status", run_id, "--watch") as watcher:
         assert watcher.stderr.readline().startswith("echo: 0/2 done")
         Flag().set()

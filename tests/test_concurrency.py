@@ -4,6 +4,7 @@ import asyncio
 import itertools
 import os
 import time
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from support import Ledger, hang
@@ -140,3 +141,33 @@ def test_current_describes_the_branch():
     assert [each[:4] for each in seen] == [(run.id, "look", index, 1) for index in range(3000)]
     with pytest.raises(qmp.QueuetyError, match="only inside a handler"):
         qmp.current()
+
+
+@pytest.mark.parametrize("wide", [{"concurrency": 4}, {"workers": 4}])
+def test_a_run_that_has_grown_the_pool_does_not_starve_another(wide, ledger):
+    outputs = qmp.imap(lambda item: occupy(ledger, 4), range(10**6), **wide)
+    next(outputs)
+    assert qmp.map(abs, [-1]) == [1]
+    outputs.close()
+
+
+def test_a_workers_death_does_not_leave_an_async_race_waiting_on_hung_branches(ledger, flag):
+    async def mirror(item):
+        ledger.add()
+        while item != 5 or len(ledger.lines()) < 6:
+            await asyncio.sleep(0.01)
+        if not flag.is_set():
+            flag.set()
+            os._exit(1)
+        return item
+
+    assert qmp.first(mirror, range(6), deadline=60) == 5
+
+
+def test_threads_may_share_a_run():
+    def count(state):
+        return {"n": state["n"] + 1, "_next_step": "count" if state["n"] < 999 else None}
+
+    run = qmp.workflow("w").then(count).dispatch({"n": 0})
+    with ThreadPoolExecutor(8) as threads:
+        assert list(threads.map(lambda _: run.result(), range(8))) == [{"n": 1000}] * 8

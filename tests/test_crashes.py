@@ -1,5 +1,6 @@
 """A dead worker costs one branch, and a dead caller or supervisor leaves nothing running."""
 
+import asyncio
 import ctypes
 import os
 import signal
@@ -317,3 +318,14 @@ def test_an_idle_supervisor_sleeps_and_gives_back_its_workers(monkeypatch):
     cli("list")  # time passes
     assert supervisor.num_ctx_switches().voluntary <= switches + 2
     assert qmp.map(abs, [-1]) == [1]
+
+
+def test_sys_exit_in_an_async_handlers_own_task_is_a_failed_attempt():
+    async def leave(item):
+        sys.exit(3)
+
+    async def branch(item):
+        await asyncio.gather(leave(item))
+
+    with pytest.raises(qmp.RemoteError, match="SystemExit: 3"):
+        qmp.map(branch, [1])

@@ -60,7 +60,11 @@ def test_what_is_printed_under_the_bars_stays_on_the_screen():
             print("item", item)
         qmp.workflow("w").then(lambda state: None).for_each("items", talk).run({"items": range(9)}, workers=1)
         for output in qmp.imap(lambda item: time.sleep(0.15) or item, range(9), workers=1):
-            print("output", output)
+            print("output", end=" ", flush=True)
+            time.sleep(0.06)
+            print(output)
+        for output in qmp.imap(lambda item: time.sleep(0.15) or item, range(9), workers=1):
+            print(output, end="", flush=True)
     """)
     screen = pyte.Screen(120, 40)
     pyte.Stream(screen).feed(on_a_terminal(job))
@@ -71,6 +75,7 @@ def test_what_is_printed_under_the_bars_stays_on_the_screen():
         "talk 9/9 done",
         *(f"output {number}" for number in range(9)),
         "step_1 9/9 done",
+        "012345678",
     ]
 
 

@@ -269,7 +269,7 @@ def test_retry_will_not_silently_run_a_scripts_old_bug(ledger, only_run):
 
 def test_a_later_map_of_a_script_is_mended_by_naming_its_function(only_run):
     job = script("\n    qmp.map(abs, [1])" + BUGGY)
-    assert f"{job}:invert" in python(job, status=1).stderr
+    assert "workflow=invert).result()" in python(job, status=1).stderr
     assert "job.py:NAME" in cli("retry", "--workflow", "job.py", status=2).stderr
     edit(job, *FIX)
     # The function stands after the script's first run, which loading must not start.
@@ -353,7 +353,7 @@ COMPLETED = """
     [
         ("job.py", "Item(2)", "Item(3)", "different input"),
         ("job.py", "offset=1", "offset=2", "different input .the arguments of"),
-        ("job.py", '"by": 2', '"by": 3', "code or captured values"),
+        ("job.py", '"by": 2', '"by": 3', "captured values of SCALE"),
         ("job.py", "+ offset", "- offset", "code or captured values"),
         ("job.py", "return self.n", "return -self.n", "values of Item have changed"),
         ("limits.py", "9", "1", "limits.py have changed"),
@@ -414,3 +414,87 @@ def test_without_a_key_nothing_is_reused(ledger):
     assert first.wait() == second.wait() == "completed"
     assert qmp.list_runs() == [second, first]
     assert len(ledger.lines()) == 2
+
+
+def test_a_later_run_is_not_mended_with_the_globals_of_the_scripts_first():
+    job = script("""
+        def work(item):
+            assert (item, scale) != (3, 10)
+            return item * scale
+        for scale in (1, 10):
+            qmp.map(work, [1, 3], keep_going=True)
+    """)
+    assert f"{job}:work" in python(job, status=1).stderr
+    edit(job, "assert (item, scale) != (3, 10)", "")
+    assert (
+        "where scale may have another value"
+        in cli("retry", "--workflow", f"{job}:work", status=2).stderr
+    )
+
+
+def test_going_on_names_a_captured_value_that_has_changed():
+    job = script("""
+        scale = int(sys.argv[1])
+        qmp.map(lambda item: 1 / (item - scale), [1, 2], key="k", keep_going=True)
+    """)
+    assert "its key continues it" in python(job, 2, status=1).stderr
+    assert (
+        "scale has changed; the results that are kept used the old value" in python(job, 5).stderr
+    )
+
+
+def test_a_dry_run_spares_the_scripts_output_and_a_package_script_loads():
+    write("package/__init__.py", "")
+    write("package/logic.py", "def invert(item): return 1 / item")
+    job = script(
+        """
+        from .logic import invert
+        with open("out.txt", "w") as out:
+            for output in qmp.imap(invert, [1, 0], keep_going=True):
+                print(output, file=out)
+    """,
+        "package/job.py",
+    )
+    python("-m", "package.job", status=1)
+    assert "1 result kept; 1 would run" in cli("retry", "--workflow", job, "--dry-run").stdout
+    assert Path("out.txt").read_text() == "1.0\n"
+
+
+def test_mending_a_maps_function_keeps_its_options(only_run):
+    with pytest.raises(ZeroDivisionError):
+        qmp.map(lambda item: 1 / item, [0], max_attempts=3, backoff=[0], retry_on=KeyError)
+    for mended, attempts in [(lambda item: 2 / item, 1), (lambda item: {}[item], 3)]:
+        assert [f["attempts"] for f in qmp.retry_workflow(only_run().id, mended).failures()] == [
+            attempts
+        ]
+
+
+INDIRECT = """
+    import pydantic
+    class Settings(pydantic.BaseModel):
+        scale: int = 2
+    def given(): return "one"
+    def step(state):
+        from package import lazy
+        return {"all": [list(state["keys"]), Settings().scale, state["function"](), lazy.V]}
+    qmp.workflow("w").then(step).run({"keys": {"a": 1}.keys(), "function": given}, key="k")
+"""
+
+
+@pytest.mark.parametrize(
+    ("file", "old", "new"),
+    [
+        ("job.py", '"a"', '"b"'),
+        ("job.py", "= 2", "= 3"),
+        ("job.py", "one", "two"),
+        ("package/deep.py", "1", "2"),
+    ],
+)
+def test_a_completed_key_sees_indirect_changes(file, old, new):
+    write("package/__init__.py", "")
+    write("package/lazy.py", "from .deep import V")
+    write("package/deep.py", "V = 1")
+    python(job := script(INDIRECT))
+    assert "stored result" in python(job).stderr
+    edit(file, old, new)
+    assert "RunConflict" in python(job, status=1).stderr

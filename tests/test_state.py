@@ -234,3 +234,17 @@ def test_the_run_says_when_decoding_dominates(capsys):
 
     branches(lambda state, item, index: state["model"], {"model": Slow()}, count=30)
     assert capsys.readouterr().err.count("decoding state['model']") == 1
+
+
+def test_a_set_of_objects_is_seen_to_be_untouched_and_a_reordered_dict_to_have_changed():
+    class Node:
+        def __init__(self, n):
+            self.n = n
+
+    def slow(state):
+        wait_until(lambda: qmp.get_run(qmp.current().run_id).state()["nodes"] == "new")
+        return {**state, "order": dict(reversed(state["order"].items()))}
+
+    first = {"nodes": {Node(n) for n in range(50)}, "order": {"a": Node(1), "b": Node(1)}}
+    state = qmp.workflow("w").parallel([slow, lambda state: {"nodes": "new"}]).run(first)
+    assert (state["nodes"], list(state["order"])) == ("new", ["b", "a"])

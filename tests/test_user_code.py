@@ -8,6 +8,7 @@ import sqlite3
 import subprocess
 import sys
 import tempfile
+import time
 import warnings
 from pathlib import Path
 
@@ -416,3 +417,35 @@ def test_types_help():
         "12",
         "13",
     }
+
+
+def test_what_setup_puts_in_the_environment_lasts_for_its_own_run_alone():
+    class OnDevice:
+        def setup(self, state):
+            os.environ["DEVICE"] = "mine"
+
+        def __call__(self, item):
+            time.sleep(0.01)
+            return os.environ.get("DEVICE")
+
+    outputs = qmp.imap(OnDevice, range(10**4))
+    for _ in range(5):
+        assert set(qmp.map(lambda item: os.environ.get("DEVICE"), range(4))) == {None}
+        assert [next(outputs) for _ in range(20)] == ["mine"] * 20
+    outputs.close()
+    lone = qmp.workflow("w").then(lambda state: {"threads": os.environ["OMP_NUM_THREADS"]})
+    assert lone.run() == lone.run() == {"threads": "2"}
+
+
+def test_an_edit_is_seen_while_a_worker_is_still_on_its_first_task():
+    write("helper.py", "V = 1\ndef version(state): return {'v': V}")
+    python(
+        script("""
+        import helper
+        slow = qmp.workflow("w").then(lambda state: Ledger().add(helper.V) or Flag().wait()).dispatch()
+        Ledger().wait_for(1)
+        open("helper.py", "a").write("\\nV = 2")
+        later = qmp.workflow("w").then(lambda state: Flag().set()).then(helper.version).dispatch()
+        assert later.result() == {"v": 2}
+    """)
+    )

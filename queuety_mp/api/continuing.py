@@ -9,10 +9,11 @@ from queuety_mp.api.definition import Definition
 from queuety_mp.api.mapping import map_definition
 from queuety_mp.api.options import PlacementOptions, checked
 from queuety_mp.api.origin import describe_origin, next_step, tell
+from queuety_mp.api.reading import Reader
 from queuety_mp.api.run import Run, find_folder
 from queuety_mp.api.takeover import Takeover, claim_run
 from queuety_mp.errors import DefinitionError, RunConflict
-from queuety_mp.records import Status
+from queuety_mp.records import Status, Value
 from queuety_mp.results.reader import read_history
 from queuety_mp.store.folder import RunFolder
 
@@ -118,7 +119,8 @@ class Continuation:
 def _definition(code: Workflow | Callable[[Any], Any], folder: RunFolder) -> Definition:
     if isinstance(code, Workflow):
         return definition_of(code)
-    plan = read_history(folder).plan
+    reader = Reader(folder, None)
+    plan, stored = reader.history().plan, reader.history().code[-1]
     step = plan.steps[0]
     if step.kind != "for_each" or step.items_key is not None or not callable(code):
         raise DefinitionError(f"run {folder.id} needs a Workflow as workflow=, not {code!r}")
@@ -126,5 +128,6 @@ def _definition(code: Workflow | Callable[[Any], Any], folder: RunFolder) -> Def
         **step.handlers[0].policy._asdict(),
         "deadline": plan.deadline,
         "keep_going": step.keep_going,
+        "retry_on": stored["retry_on"] and reader.codec.decode(Value(*stored["retry_on"])),
     }
     return map_definition(code, step.mode, options, step.name)

@@ -29,6 +29,10 @@ class Definition(NamedTuple):
     options: Mapping[str, Any]
     steps: tuple[StepSpec, ...] = ()
 
+    @property
+    def is_map(self) -> bool:
+        return any(step.fanout and "items_key" not in step.fanout for step in self.steps)
+
     def step_names(self) -> list[str]:
         taken = [step.name for step in self.steps if step.name]
         return [

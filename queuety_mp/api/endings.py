@@ -36,6 +36,8 @@ def explain(folder: RunFolder, history: History, summary: Summary, trouble: str 
     if len(groups) > _CAUSES_SHOWN:
         lines.append(f"  and {counted(len(groups) - _CAUSES_SHOWN, 'other cause')}")
     lines.append(f"Fix it, then: {next_step('retry', folder, history.code[-1]['origin'])}")
+    if folder.header.key:
+        lines.append("Or fix it and run it again: its key continues it.")
     return "\n".join(lines)
 
 
@@ -49,7 +51,7 @@ def error_for(reader: Reader, summary: Summary, trouble: str) -> RunEnded:
         return WorkflowInterrupted(message, folder.id, step)
     error = WorkflowFailed(message, folder.id, step)
     records = sorted(failure_records(folder, history, visit), key=_most_telling_first)
-    error.failures = [reader.failure(visit, record) for record in records]
+    error.failures = list(reader.failures(visit, records))
     if records:
         error.__cause__ = revive(reader.codec, records[0].note)
     return error

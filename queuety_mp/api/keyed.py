@@ -29,27 +29,24 @@ def take_up(
     history = read_history(folder)
     stored = history.code[-1]
     afresh = command("prune", folder.id, "--store", folder.store_path)
-    other_seed = options.get("seed") not in (None, folder.header.seed)
-    arguments = changes.differing(stored, code, "arguments")
-    if header.input_digest != folder.header.input_digest or other_seed or arguments:
-        what = (
-            "seed"
-            if other_seed
-            else f"input (the arguments of {arguments[0]})"
-            if arguments
-            else "input"
-        )
+    if other := _other_input(folder.header, header, options) + [
+        f"the arguments of {name}" for name in changes.differing(stored, code, "arguments")
+    ]:
         raise RunConflict(
-            f"{subject} was started with different {what}. Give this one another key, go back to "
-            f"the old input, or remove that run and start afresh: {afresh}"
+            f"{subject} was started with different input ({other[0]}). Give this one another "
+            f"key, go back to the old input, or remove that run and start afresh: {afresh}"
         )
+    values = changes.differing(stored, code, "captured")
     edited = [*changes.edited_modules(stored), *changes.differing(stored, code, "fingerprints")]
     if history.completed:
         if edited:
             redo = next_step("retry", folder, code["origin"], from_step=history.plan.names[0])
             raise RunConflict(
-                f"{subject} has completed, but the code or captured values of {edited[0]} have "
-                f"changed since. Give this one another key, or redo it from a step: {redo}"
+                f"{subject} has completed, but the code or captured values of "
+                f"{[*values, *edited][0]} have changed since. Give this one another key, or:\n"
+                f"  Read the stored result:  qmp.get_run({folder.id!r})\n"
+                f"  Remove it, to run anew:  {afresh}\n"
+                f"  Redo it from a step:     {redo}"
             )
         tell(f"{subject} has completed ({_counts(history)}); this is its stored result")
         return Run(folder, definitions, options.get("progress"))
@@ -65,6 +62,12 @@ def take_up(
         with_what = ", with the code as it has changed since" if edited else ""
         tell(f"continuing the {status} {subject} ({_counts(takeover.history)}){with_what}")
         return takeover.proceed(claim, options, code["origin"], definitions)
+
+
+def _other_input(stored: Header, today: Header, options: Mapping[str, Any]) -> list[str]:
+    before, now = stored.input_digests, today.input_digests
+    other = [name for name in {**before, **now} if before.get(name) != now.get(name)]
+    return other + ["the seed"] * (options.get("seed") not in (None, stored.seed))
 
 
 def _counts(history: History) -> str:

@@ -5,7 +5,6 @@ import itertools
 import os
 import time
 from collections.abc import Callable, Iterable, Iterator, Mapping
-from hashlib import sha256
 from typing import Any, NamedTuple
 
 from queuety_mp.api import client, packing, parting
@@ -19,7 +18,7 @@ from queuety_mp.codec.definitions import Definitions
 from queuety_mp.errors import DefinitionError, SerializationError, writing_to
 from queuety_mp.records import Kind, Record
 from queuety_mp.store.folder import Header, RunFolder
-from queuety_mp.store.root import ID_LENGTH, Store, erase, new_id
+from queuety_mp.store.root import Store, erase, id_for, new_id
 from queuety_mp.text import byte_size
 
 LARGE_STORE = 5_000_000_000
@@ -64,11 +63,6 @@ def start(job: Job, options: Mapping[str, Any]) -> Run:
 
     assert key
     return take_up(store.folder(id_for(key)), job.definition, header, code, definitions, options)
-
-
-def id_for(key: str) -> str:
-    """Two processes that use one key at once meet at the same directory."""
-    return sha256(key.encode(errors="surrogatepass")).hexdigest()[:ID_LENGTH]
 
 
 @contextlib.contextmanager

@@ -14,6 +14,7 @@ from queuety_mp.text import printable
 
 running_as_command = False
 loaded_from: str | None = None  # the FILE.py:NAME or MODULE:NAME that the command line loaded
+_names_at_first_call: dict[str, int] = {}
 
 
 def script_path() -> str | None:
@@ -32,19 +33,23 @@ def describe_origin(subject: object, call: int) -> dict[str, Any]:
     """`subject` is the workflow or the mapped function; `call` counts this process's runs."""
     names = list(vars(sys.modules["__main__"]).items())
     variable = next((name for name, value in names if value is subject and name[0] != "_"), None)
-    script = script_path()
-    target = loaded_from
+    script, target = script_path(), loaded_from
+    if call == 1:
+        _names_at_first_call.update((name, id(value)) for name, value in names)
     if script and not target:
-        # With no name, the file's first call is taken, with any options that a map gives there.
-        by_call = call == 1 and (variable is None or callable(subject))
-        target = script if by_call else f"{script}:{variable or 'NAME'}"
-    arguments = sys.argv[1:] if script and not loaded_from else []
+        # Loading the file stops at its first call, and takes from there any options of a map.
+        if call == 1 and (variable is None or callable(subject)):
+            target = script
+        elif variable and _names_at_first_call.get(variable) == id(subject):
+            target = f"{script}:{variable}"
+    argv = sys.argv[1:] if script and not loaded_from else []
     return {
         "script": script,
         "variable": variable,
         "target": target,
         "call": call,
-        "argv": arguments,
+        "argv": argv,
+        "by_command": bool(loaded_from),
     }
 
 
@@ -55,7 +60,8 @@ def next_step(
 
     With `origin`, it supplies today's code.
     """
-    if is_interactive() or (origin and not origin["target"] and not running_as_command):
+    out_of_reach = origin and not origin["target"] and (origin["script"] or not running_as_command)
+    if is_interactive() or out_of_reach:
         return _as_call(verb, folder, origin, extra)
     words = [verb, folder.id, "--store", folder.store_path]
     if origin:

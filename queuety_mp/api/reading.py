@@ -2,15 +2,16 @@
 
 import functools
 import sys
+import threading
 import weakref
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 from queuety_mp.codec.blobs import Blobs
 from queuety_mp.codec.definitions import MISSING, Definitions, look_up
 from queuety_mp.core.history import History, Visit
 from queuety_mp.core.plan import StepKind
-from queuety_mp.errors import RunNotFound
+from queuety_mp.errors import RunNotFound, StoreError
 from queuety_mp.records import Kind, Record, Value
 from queuety_mp.results.entries import Entry, Outcomes, RunCodec, failure_entry
 from queuety_mp.results.reader import catch_up
@@ -27,6 +28,7 @@ class Reader:
     def __init__(self, folder: RunFolder, definitions: Definitions | None) -> None:
         self.folder = folder
         self._history = History()
+        self._lock = threading.RLock()
         self._definitions = definitions
         for key, obj in definitions.by_key.items() if definitions else ():
             if isinstance(obj, type):
@@ -40,12 +42,19 @@ class Reader:
         return codec
 
     def history(self) -> History:
-        return catch_up(self._history, self.folder)
+        with self._lock:
+            return catch_up(self._history, self.folder)
 
     def state(self) -> dict[str, Any]:
-        return {
-            key: self.codec.decode(value) for key, value in self.history().state_so_far().items()
-        }
+        while True:
+            with self._lock:
+                values, offset = self.history().state_so_far(), self._history.offset
+            try:
+                return {key: self.codec.decode(value) for key, value in values.items()}
+            except StoreError:
+                # A live run deletes the file of a value that it has since replaced.
+                if self.history().offset == offset:
+                    raise
 
     def use_stored_path(self) -> None:
         """For the command line, which has none of the user's modules on its own path."""
@@ -54,10 +63,13 @@ class Reader:
     def outcomes(self, visit: Visit) -> Outcomes:
         return Outcomes(self.codec, self._history.fanout(visit))
 
-    def failure(self, visit: Visit, record: Record) -> Entry:
-        if "handler" in record.note:
-            return {**failure_entry(record, None), "handler": record.note["handler"]}
-        return self.outcomes(visit).failure(record)
+    def failures(self, visit: Visit, records: Iterable[Record]) -> Iterator[Entry]:
+        outcomes = self.outcomes(visit) if visit.items else None
+        for record in records:
+            if outcomes and "handler" not in record.note:
+                yield outcomes.failure(record)
+            else:
+                yield {**failure_entry(record, None), "handler": record.note["handler"]}
 
     def check_step(self, step: str | None, *, fanout: bool) -> None:
         steps = self.history().plan.steps

@@ -182,7 +182,7 @@ class Run:
         if self.status != Status.RUNNING:
             visit = self._reader.history().visit
             if visit and step in (None, visit.step.name):
-                yield from (self._reader.failure(visit, record) for record in visit.faults.values())
+                yield from self._reader.failures(visit, visit.faults.values())
 
 
 def find_folder(run_id: str, store: StorePath) -> RunFolder:

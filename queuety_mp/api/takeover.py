@@ -4,15 +4,17 @@ from collections.abc import Mapping
 from typing import Any
 
 from queuety_mp.api import changes, packing
+from queuety_mp.api import origin as origins
 from queuety_mp.api.definition import Definition
 from queuety_mp.api.handover import Claim, amend, hand_over
 from queuety_mp.api.launch import refusing_what_cannot_travel
-from queuety_mp.api.origin import next_step
+from queuety_mp.api.origin import next_step, tell
 from queuety_mp.api.run import Run
 from queuety_mp.codec.blobs import Blobs
 from queuety_mp.codec.codec import Codec
 from queuety_mp.codec.definitions import Definitions
 from queuety_mp.codec.rebuild import PYTHON
+from queuety_mp.core.history import Visit
 from queuety_mp.core.lineup import differences
 from queuety_mp.errors import RunConflict, writing_to
 from queuety_mp.records import Kind, Record
@@ -94,7 +96,7 @@ class Takeover:
     def preview(self) -> list[str]:
         """A line for each step: what is kept, and what would run."""
         history = self.history
-        kept = history.entrances[self._from_step].visits if self._from_step else history.visits
+        kept = self._kept()
         current = None if self._from_step else history.visit
         lines = []
         for name in self.plan.names:
@@ -133,6 +135,7 @@ class Takeover:
             with refusing_what_cannot_travel():
                 code = packing.pack_code(codec, self._today, origin, keyed=keyed, inline=inline)
             path = code["path"] = list(dict.fromkeys([*code["path"], *path]))
+            self._vet_captured_values(code)
             records.append(Record(Kind.CODE, code))
         if self._from_step:
             records.append(
@@ -145,10 +148,30 @@ class Takeover:
         live_code = self._today and self._today.code()
         return hand_over(self.folder, claim, path, options, definitions, live_code)
 
+    def _vet_captured_values(self, today: Mapping[str, Any]) -> None:
+        """Kept results were made with the old values, which the user may not have meant to mix."""
+        stored, first = self._stored, self.history.code[0]["origin"]
+        other = changes.differing(stored, today, "captured")
+        if origins.loaded_from and first["script"] and first["call"] > 1:
+            # The file was loaded up to its first run, and this one was started later.
+            other += [name for name, digest in today["captured"].items() if digest is None]
+            if other:
+                call = next_step(self._verb, self.folder, {**first, "target": None})
+                raise RunConflict(
+                    f"run {self.folder.id} was not the first that its script started, and loading "
+                    f"stops at the first, where {other[0]} may have another value. In the "
+                    f"script, put this in place of the call that started it: {call}"
+                )
+        if other and any(visit.succeeded for visit in self._kept().values()):
+            tell(f"{', '.join(other)} has changed; the results that are kept used the old value")
+
+    def _kept(self) -> Mapping[str, Visit]:
+        return self.history.visits_before(self._from_step)
+
     def _restart(self) -> str:
         """The step that now stands where `from_step` stood, so that new steps before it run too."""
         assert self._from_step
-        stored, before = self.history.plan.names, self.history.entrances[self._from_step].visits
+        stored, before = self.history.plan.names, self._kept()
         position = stored.index(self._from_step)
         if self.plan.names[:position] != stored[:position]:
             position = max((stored.index(name) + 1 for name in before), default=0)

@@ -52,8 +52,8 @@ class Watch:
             ):
                 stop(driver)
         finally:
-            self._show_output(all_of_it=not interrupted)
-            self._progress.close()
+            with contextlib.closing(self._progress):
+                self._show_output(all_of_it=not interrupted)
         if interrupted:
             tell(f"run {self._folder.id} goes on" if self._folder.is_live else self._explain())
         if error and interrupted and not isinstance(driver, ownership.Inline):

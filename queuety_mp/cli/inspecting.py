@@ -1,5 +1,6 @@
 """The commands that look at runs. Only `results` unpickles anything."""
 
+import contextlib
 import json
 import logging
 import sys
@@ -29,7 +30,7 @@ from queuety_mp.display.progress import Progress, step_row
 from queuety_mp.display.views import failures_by_step
 from queuety_mp.errors import DefinitionError
 from queuety_mp.records import Status
-from queuety_mp.results.causes import subject_of
+from queuety_mp.results.causes import message_of, subject_of
 from queuety_mp.store.output import read_output
 from queuety_mp.text import byte_size, counted, duration, printable
 
@@ -75,13 +76,14 @@ def status(run_id: str, as_json: bool, watch: bool, store: str | None) -> None:
     """
     run = get_run(run_id, store=store)
     if watch:
-        progress = Progress(run._folder, True)
         try:
-            while run.status == Status.RUNNING:
-                progress.update()
-                time.sleep(_WATCH_POLL)
-        finally:
-            progress.hide()
+            with contextlib.closing(Progress(run._folder, True)) as progress:
+                while run.status == Status.RUNNING:
+                    progress.update()
+                    time.sleep(_WATCH_POLL)
+        except KeyboardInterrupt:
+            tell(f"run {run.id} goes on. To stop it, use `cancel`.")
+            raise
     facts = describe(run._folder)
     click.echo(json.dumps(facts) if as_json else _status_text(facts))
     if not as_json and facts["status"] not in (Status.RUNNING, Status.COMPLETED):
@@ -147,7 +149,9 @@ def failures(run_id: str, store: str | None) -> None:
             f"{counted(group.size, 'failure')} in step {printable(repr(step))}: {group.cause}"
         )
         for record in group.examples:
-            click.echo(f"  {subject_of(record)}, {counted(record.attempt, 'attempt')}")
+            differs = message_of(record) != message_of(group.examples[0])
+            message = f": {message_of(record)}" if differs else ""
+            click.echo(f"  {subject_of(record)}, {counted(record.attempt, 'attempt')}{message}")
         if more := group.size - len(group.examples):
             click.echo(f"  and {more:,} more")
         if traceback := group.examples[0].note.get("traceback"):

@@ -1,13 +1,15 @@
 """Loads a workflow from `FILE.py:NAME` or `MODULE:NAME`, without letting the file start a run."""
 
+import builtins
 import contextlib
 import functools
 import importlib.util
+import io
 import os
 import sys
 import traceback
 import types
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NoReturn
 
 from queuety_mp.api import launch, origin
@@ -68,12 +70,39 @@ def _load_file(path: str, name: str) -> tuple[types.ModuleType, launch.Job | Non
     guarded = b"__main__" in source
     for module_name in [_NOT_MAIN, "__main__"] if name and guarded else ["__main__"]:
         module = types.ModuleType(module_name)
-        module.__file__ = path
+        module.__file__, module.__package__ = path, _package_of(path)
         sys.modules["__main__"] = sys.modules[module_name] = module
         job = _until_first_run(functools.partial(_execute, source, path, module), path)
         if name in vars(module):
             break
     return module, job
+
+
+def _package_of(path: str) -> str | None:
+    """So that relative imports work, as they do under `python -m`."""
+    directory, names = os.path.dirname(path), []
+    while os.path.exists(f"{directory}/__init__.py") and directory != "/":
+        directory, name = os.path.split(directory)
+        names.append(name)
+    if names and directory not in sys.path:
+        sys.path.append(directory)
+    return ".".join(reversed(names)) or None
+
+
+@contextlib.contextmanager
+def sparing_files() -> Iterator[None]:
+    """A dry run still loads the script, which may open its output for writing before its run."""
+    real = open
+
+    def spare(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
+        overwrites = "w" in mode and not isinstance(file, int) and os.path.isfile(file)
+        return real(os.devnull if overwrites else file, mode, *arguments, **options)
+
+    builtins.open = io.open = spare
+    try:
+        yield
+    finally:
+        builtins.open = io.open = real
 
 
 def _execute(source: bytes, path: str, module: types.ModuleType) -> None:

@@ -15,7 +15,7 @@ from queuety_mp.api.run import Run, find_folder
 from queuety_mp.cli.common import EXIT_STATUS, describe_all, show_runs, store_option
 from queuety_mp.cli.exporting import as_json
 from queuety_mp.cli.inputs import build_state
-from queuety_mp.cli.loading import load
+from queuety_mp.cli.loading import load, sparing_files
 from queuety_mp.errors import DefinitionError, RunNotFound
 from queuety_mp.records import Form, Status
 from queuety_mp.store.folder import RunFolder
@@ -71,7 +71,7 @@ def run(
     flow = load(target)
     if not isinstance(flow, Workflow):
         raise DefinitionError(f"{target} is a {type(flow).__name__}, not a workflow")
-    if any(step.fanout and "items_key" not in step.fanout for step in definition_of(flow).steps):
+    if definition_of(flow).is_map:
         raise DefinitionError(f"{target} calls map, which brings its own items: run it with python")
     _see_through(flow.dispatch(state, **options), options["detach"])
 
@@ -87,11 +87,7 @@ def resume(run_id: str | None, target: str | None, dry_run: bool, **options: Any
       queuety-mp resume 7f3a9c
     """
     folder = _choose(run_id, options["store"], [Status.INTERRUPTED])
-    _continue(
-        Continuation(folder.id, _todays(target, folder), _in(folder, options), retry=False),
-        dry_run,
-        options,
-    )
+    _continue(folder, target, dry_run, options, retry=False)
 
 
 @click.command()
@@ -115,19 +111,9 @@ def retry(
     """
     statuses = [Status.FAILED, Status.CANCELLED, *([Status.COMPLETED] if from_step else [])]
     folder = _choose(run_id, options["store"], statuses)
-    continuation = Continuation(
-        folder.id,
-        _todays(target, folder),
-        _in(folder, options),
-        retry=True,
-        from_step=from_step,
-        stored_code=stored_code,
+    _continue(
+        folder, target, dry_run, options, retry=True, from_step=from_step, stored_code=stored_code
     )
-    _continue(continuation, dry_run, options)
-
-
-def _in(folder: RunFolder, options: dict[str, Any]) -> dict[str, Any]:
-    return {**options, "store": folder.store_path}
 
 
 def _choose(run_id: str | None, store: str | None, statuses: list[Status]) -> RunFolder:
@@ -143,31 +129,33 @@ def _choose(run_id: str | None, store: str | None, statuses: list[Status]) -> Ru
     return find_folder(str(run_id), store)
 
 
-def _todays(target: str | None, folder: RunFolder) -> Any:
-    if target is None:
-        return None
+def _continue(
+    folder: RunFolder, target: str | None, dry_run: bool, options: dict[str, Any], **how: Any
+) -> None:
     reader = Reader(folder, None)
-    reader.use_stored_path()
-    origin = reader.history().code[0]["origin"]
-    code = load(target, cwd=folder.header.cwd, argv=origin["argv"])
-    if (
-        target.endswith(".py")
-        and origin["call"] > 1
-        and (code.name == "map" or code.name != folder.header.name)
-    ):
-        raise DefinitionError(
-            f"run {folder.id} was not the first that its script started, so name its workflow "
-            f"or its mapped function: --workflow {target}:NAME"
-        )
-    return code
-
-
-def _continue(continuation: Continuation, dry_run: bool, options: dict[str, Any]) -> None:
+    first = reader.history().code[0]["origin"]
+    today = None
+    if target:
+        reader.use_stored_path()
+        with sparing_files() if dry_run else contextlib.nullcontext():
+            today = load(target, cwd=folder.header.cwd, argv=first["argv"])
+        if target.endswith(".py") and first["call"] > 1 and not _is_plainly(today, folder):
+            raise DefinitionError(
+                f"run {folder.id} was not the first that its script started, so name its "
+                f"workflow or its mapped function: --workflow {target}:NAME"
+            )
+    continuation = Continuation(folder.id, today, {**options, "store": folder.store_path}, **how)
     if dry_run:
         for line in continuation.preview():
             click.echo(printable(line))
-    else:
-        _see_through(continuation.start(), options["detach"])
+        return
+    _see_through(continuation.start(), options["detach"])
+    if first["script"] and not first["by_command"]:
+        tell(f"this does not run the rest of {first['script']}, which came after the run")
+
+
+def _is_plainly(flow: Workflow, folder: RunFolder) -> bool:
+    return flow.name == folder.header.name != "map"
 
 
 def _see_through(started: Run, detach: bool) -> None:

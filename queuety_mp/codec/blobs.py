@@ -128,10 +128,16 @@ class Digest:
     def __init__(self) -> None:
         from hashlib import sha256
 
-        self.hash = sha256()
+        self.size = 0
+        self._hash = sha256()
+
+    def __eq__(self, other: Any) -> bool:
+        return bool(self.size == other.size and self._hash.digest() == other._hash.digest())
 
     def write(self, data: bytes | pickle.PickleBuffer) -> None:
-        self.hash.update(data.raw() if isinstance(data, pickle.PickleBuffer) else data)
+        chunk = data.raw() if isinstance(data, pickle.PickleBuffer) else data
+        self.size += len(chunk)
+        self._hash.update(chunk)
 
     def keep_in_band(self, buffer: pickle.PickleBuffer) -> bool:
         return True

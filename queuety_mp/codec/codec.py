@@ -112,15 +112,14 @@ class Codec:
     def lazy_results(self, fanout: Sequence[Any]) -> Any:
         raise SerializationError("lazy results belong to their own run: pass list(results)")
 
-    def pickle_alike(self, first: object, second: object) -> bool:
-        """A test of equality that works for any value, and errs only towards "different"."""
-        sinks = Digest(), Digest()
+    def digest(self, obj: object) -> Digest:
+        """Equal for objects that pickle alike, and for no object that cannot be pickled."""
+        sink = Digest()
         try:
-            for sink, obj in zip(sinks, (first, second), strict=True):
-                DataPickler(sink, self.definitions, self.reducers).dump(obj)
+            DataPickler(sink, self.definitions, self.reducers).dump(obj)
         except Exception:
-            return False
-        return sinks[0].hash.digest() == sinks[1].hash.digest()
+            sink.size = -1
+        return sink
 
     def _dump(
         self,

@@ -5,7 +5,7 @@ import copyreg
 import functools
 import pickle
 import types
-from collections.abc import Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from hashlib import sha256
 from typing import Any
 
@@ -13,7 +13,7 @@ from queuety_mp.codec.culprit import closed_over, used_globals
 from queuety_mp.codec.definitions import Definitions
 from queuety_mp.codec.modules import compiled
 from queuety_mp.codec.pickler import NAMED_KINDS
-from queuety_mp.codec.reducers import singleton_name
+from queuety_mp.codec.reducers import reducer_for, singleton_name
 
 _BY_REPR = frozenset({float, bool, type(None), str, complex, range})
 _FLAT = _BY_REPR | {int}
@@ -47,14 +47,21 @@ class Fingerprinter:
     """Without `definitions`, classes and functions count by name alone, as they do in input.
 
     With them, those that travel by value count by their code and, if `follow` is set, by the
-    globals that they use. `budget` bounds the work, in objects visited.
+    globals that they use. `budget` bounds the work, in objects visited. The order of a dict
+    counts only if `ordered` is set.
     """
 
     def __init__(
-        self, definitions: Definitions | None = None, *, follow: bool = True, budget: int = -1
+        self,
+        definitions: Definitions | None = None,
+        *,
+        follow: bool = True,
+        ordered: bool = False,
+        budget: int = -1,
     ) -> None:
         self._definitions = definitions
         self._follow = follow
+        self._arrange: Callable[[Iterable[bytes]], list[bytes]] = list if ordered else sorted
         self._budget = budget
         self._done: dict[int, tuple[object, bytes]] = {}
 
@@ -101,7 +108,9 @@ class Fingerprinter:
         if kind in (set, frozenset):
             return sorted(map(self.digest, obj))
         if kind in (dict, types.MappingProxyType):
-            return sorted(self.digest(key) + b":" + self.digest(v) for key, v in list(obj.items()))
+            return self._arrange(
+                self.digest(key) + b":" + self.digest(v) for key, v in list(obj.items())
+            )
         return map(self.digest, self._ingredients(obj))
 
     def _ingredients(self, obj: Any) -> Iterable[Any]:
@@ -132,6 +141,7 @@ class Fingerprinter:
         elif isinstance(obj, type):
             yield obj.__bases__
             yield {name: v for name, v in vars(obj).items() if not name.startswith(_NOISE)}
+            yield vars(obj).get("__pydantic_fields__")
         elif isinstance(obj, types.FunctionType):
             yield from (obj.__code__, obj.__defaults__, obj.__kwdefaults__, dict(closed_over(obj)))
             if self._follow:
@@ -169,10 +179,12 @@ def _class_body_ingredients(code: types.CodeType) -> list[Any]:
 
 def _reduction(obj: Any) -> list[Any]:
     try:
-        reducer = copyreg.dispatch_table.get(type(obj))
-        reduced = reducer(obj) if reducer else obj.__reduce_ex__(5)
+        reducer = reducer_for(type(obj)) or copyreg.dispatch_table.get(type(obj))
+        reduced = reducer(obj) if reducer else NotImplemented
+        if reduced is NotImplemented:
+            reduced = obj.__reduce_ex__(5)
     except Exception:
-        return [type(obj)]  # a lock, say: it has no value to compare
+        return [type(obj)]  # it cannot travel either, unless the run is inline
     if isinstance(reduced, str):
         return [reduced]
     return [list(part) if isinstance(part, Iterator) else part for part in reduced[:5]]
@@ -198,7 +210,7 @@ def _code_digest(code: types.CodeType) -> str:
     return Fingerprinter().hex(code)
 
 
-def quick_digest(obj: object, definitions: Definitions) -> str | None:
+def quick_digest(obj: object, definitions: Definitions | None) -> str | None:
     """A digest of the thing itself, not of the globals that it uses; None if that would be slow."""
     try:
         return Fingerprinter(definitions, follow=False, budget=_QUICK_BUDGET).hex(obj)

@@ -6,6 +6,7 @@ import sys
 import types
 import warnings
 from collections.abc import Iterable
+from importlib.machinery import PathFinder
 
 _STANDARD_LIBRARY = os.path.dirname(os.__file__) + os.sep
 THIS_PACKAGE = os.path.dirname(os.path.dirname(__file__)) + os.sep
@@ -50,11 +51,22 @@ def is_importable(name: str) -> bool:
     return is_library(spec.origin or "") or find_origin(top) == (spec.origin or "")
 
 
-def find_origin(top: str) -> str | None:
-    for finder in sys.meta_path:
-        if spec := finder.find_spec(top, None):
-            return spec.origin or ""
-    return None
+def find_origin(name: str) -> str | None:
+    """Where a module would come from, without importing it or its parents."""
+    parts, places, spec = name.split("."), None, None
+    for length in range(1, len(parts) + 1):
+        if spec and not places:
+            return None
+        # A bare name, because the spec of a namespace package looks up its parent module.
+        specs = (
+            finder.find_spec(parts[length - 1], places)
+            for finder in sys.meta_path
+            if not spec or finder is PathFinder
+        )
+        if (spec := next(filter(None, specs), None)) is None:
+            return None
+        places = list(spec.submodule_search_locations or ())
+    return (spec.origin or "") if spec else None
 
 
 def survey(names: Iterable[str]) -> tuple[list[str], list[str]]:
@@ -66,13 +78,15 @@ def survey(names: Iterable[str]) -> tuple[list[str], list[str]]:
             continue
         seen.add(name)
         module = sys.modules.get(name)  # absent if only a function's body imports it
-        path = file_of(module) if module else find_origin(name.partition(".")[0])
+        path = file_of(module) if module else find_origin(name)
         if path and is_library(path):
             libraries += [name] if module else []
         elif path and path.endswith(".py"):
             own_files.add(os.path.abspath(path))
             code = compiled(path)
-            pending.extend(imported_by(code) if code else ())
+            parent = name.rpartition(".")[0]
+            package = name if path.endswith("/__init__.py") else parent
+            pending.extend([parent or name, *(imported_by(code, package) if code else ())])
             values = list(vars(module).values()) if module else []
             pending.extend(filter(None, map(_home_of, values)))
     return sorted(libraries), sorted(own_files)
@@ -108,12 +122,17 @@ def _home_of(value: object) -> str | None:
 
 
 @functools.lru_cache(maxsize=1024)
-def imported_by(code: types.CodeType) -> frozenset[str]:
-    """The modules that this code, or any within it, imports."""
+def imported_by(code: types.CodeType, package: str | None) -> frozenset[str]:
+    """The modules that this code, or any within it, may import."""
     import dis
 
     found = set()
     if dis.opmap["IMPORT_NAME"] in code.co_code[::2]:
-        found = {i.argval for i in dis.get_instructions(code) if i.opname == "IMPORT_NAME"}
-    nested = (imported_by(each) for each in code.co_consts if isinstance(each, types.CodeType))
-    return frozenset(found - {""}).union(*nested)
+        steps = [step for step in dis.get_instructions(code) if step.opname != "EXTENDED_ARG"]
+        for level, names, step in zip(steps, steps[1:], steps[2:], strict=False):
+            if step.opname == "IMPORT_NAME":
+                base = package.rsplit(".", level.argval - 1)[0] if package and level.argval else ""
+                module = ".".join(filter(None, [base, step.argval]))
+                found |= {module, *(f"{module}.{name}" for name in names.argval or ())}
+    nested = (imported_by(c, package) for c in code.co_consts if isinstance(c, types.CodeType))
+    return frozenset(name for name in found if name[:1].isidentifier()).union(*nested)

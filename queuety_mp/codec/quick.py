@@ -80,6 +80,6 @@ class QuickPickler(pickle.Pickler):
             return NotImplemented
         if id(obj) in self._names:
             return self._names[id(obj)]
-        if type(obj) in self._arrays and obj.nbytes < _SMALL_ARRAY:
+        if type(obj) in self._arrays and obj.nbytes < _SMALL_ARRAY and obj.dtype.isnative:
             return obj.__reduce__()
         raise Unfamiliar

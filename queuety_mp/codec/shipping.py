@@ -86,7 +86,9 @@ class CodePickler(DataPickler):
     def _function(self, function: types.FunctionType) -> tuple[Any, ...]:
         home = self._script_globals(function.__globals__)
         reduction = super()._function(function)
-        self.definitions.modules.update(imported_by(function.__code__))
+        self.definitions.modules.update(
+            imported_by(function.__code__, function.__globals__.get("__package__"))
+        )
         self._ship_source(function.__code__.co_filename)
         if home:
             slots = reduction[2][1]

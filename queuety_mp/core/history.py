@@ -80,6 +80,10 @@ class History:
     def completed(self) -> bool:
         return bool(self.ending and self.ending["status"] == Status.COMPLETED)
 
+    def visits_before(self, step: str | None) -> dict[str, Visit]:
+        """Those that going back to `step` would keep; with no step, all."""
+        return self.entrances[step].visits if step else self.visits
+
     def fanout(self, visit: Visit) -> Fanout:
         assert visit.items
         step = visit.step

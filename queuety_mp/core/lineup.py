@@ -2,14 +2,14 @@
 
 from collections.abc import Iterator, Sequence
 
-from queuety_mp.core.history import History
+from queuety_mp.core.history import History, Visit
 from queuety_mp.core.plan import Plan, StepKind, StepPlan
 
 
 def differences(history: History, today: Plan, from_step: str | None) -> list[str]:
     """What stops the steps already entered from lining up. Later steps may change freely."""
     stored = history.plan
-    kept = history.entrances[from_step].visits if from_step else history.visits
+    kept = history.visits_before(from_step)
     reach = max((stored.names.index(name) + 1 for name in kept), default=0)
     found = []
     for position, was in enumerate(stored.steps[:reach]):
@@ -17,7 +17,7 @@ def differences(history: History, today: Plan, from_step: str | None) -> list[st
         if now is None or (now.name, now.kind) != (was.name, was.kind):
             found.append(f"step {position + 1} was {_shown(was)} and is now {_shown(now)}")
         elif was.name in kept:
-            found.extend(_step_differences(was, now, list(kept[was.name].updates)))
+            found.extend(_step_differences(was, now, kept[was.name]))
             if _moved(position, stored.steps, today.steps):
                 found.append(f"step {position + 1}, {was.name!r}, {_AMBIGUOUS}: give it a name=")
     return found
@@ -26,9 +26,11 @@ def differences(history: History, today: Plan, from_step: str | None) -> list[st
 _AMBIGUOUS = "is named only by its place, and may now be another one"
 
 
-def _step_differences(was: StepPlan, now: StepPlan, finished: list[str]) -> Iterator[str]:
+def _step_differences(was: StepPlan, now: StepPlan, visit: Visit) -> Iterator[str]:
     if was.items_key != now.items_key:
         yield f"step {was.name!r} ran over {was.items_key!r} and now runs over {now.items_key!r}"
+    if visit.settled_at and was.result_key != now.result_key:
+        yield f"step {was.name!r} has stored {was.result_key!r} and now names {now.result_key!r}"
     if was.kind != StepKind.PARALLEL:
         return
     before, after = (sorted(step.handlers, key=lambda h: h.name) for step in (was, now))
@@ -37,7 +39,7 @@ def _step_differences(was: StepPlan, now: StepPlan, finished: list[str]) -> Iter
         yield f"step {was.name!r} ran {names_before} and now runs {names_after}"
         return
     for position, handler in enumerate(before):
-        if handler.name in finished and after[position].identity != handler.identity:
+        if handler.name in visit.updates and after[position].identity != handler.identity:
             yield f"in step {was.name!r}, the finished {handler.name!r} {_AMBIGUOUS}"
 
 

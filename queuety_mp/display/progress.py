@@ -6,6 +6,7 @@ from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple, Protocol
 
+from queuety_mp.display import cursor
 from queuety_mp.display.surroundings import in_notebook, on_terminal
 from queuety_mp.records import Status
 from queuety_mp.store.folder import RunFolder
@@ -54,6 +55,9 @@ class Progress:
         self._due = time.monotonic() + _QUIET_SECONDS
         self._samples: deque[tuple[float, int]] = deque()
         self._sampled_step = ""
+        self._shares_a_terminal = self._wanted and on_terminal()
+        if self._shares_a_terminal:
+            cursor.watch(self.hide)
 
     def update(self) -> None:
         if self._wanted and time.monotonic() >= self._due:
@@ -71,6 +75,8 @@ class Progress:
             self._screen.hide()
 
     def close(self) -> None:
+        if self._shares_a_terminal:
+            cursor.stop_watching(self.hide)
         if self._screen:
             self._screen.close(self._rows(self._folder.summary()))
             self._screen = None

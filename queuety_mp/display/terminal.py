@@ -9,6 +9,7 @@ from rich.progress_bar import ProgressBar
 from rich.table import Table
 from rich.text import Text
 
+from queuety_mp.display import cursor
 from queuety_mp.display.progress import Row
 
 
@@ -22,18 +23,20 @@ class TerminalScreen:
     interval = 0.1
 
     def __init__(self) -> None:
-        self._console = _CursorKeeper(file=sys.stderr, highlight=False)
+        self._console = _CursorKeeper(file=cursor.unwatched(sys.stderr), highlight=False)
         self._live: Live | None = None
 
     def draw(self, rows: Sequence[Row]) -> None:
+        if cursor.mid_line:
+            return
         if self._live is None:
             # A Live that is started again erases the lines above it, so each showing has its own.
-            # Prints in an `imap` loop go above the bars, unless they are meant for a pipe.
             self._live = Live(
                 console=self._console,
                 auto_refresh=False,
                 transient=True,
-                redirect_stdout=sys.stdout.isatty(),
+                redirect_stdout=False,
+                redirect_stderr=False,
             )
             self._live.start()
         self._live.update(self._table(rows), refresh=True)
@@ -45,7 +48,8 @@ class TerminalScreen:
 
     def close(self, rows: Sequence[Row]) -> None:
         self.hide()
-        self._console.print(self._table(rows))
+        if not cursor.mid_line:
+            self._console.print(self._table(rows))
 
     def _table(self, rows: Sequence[Row]) -> Table:
         words = max((len(r.name) for r in rows), default=0) + max(

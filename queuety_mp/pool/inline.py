@@ -39,12 +39,12 @@ class InlinePool:
         self.events: deque[Event] = deque()
         self._codec = codec
         self._code = code
-        self._task: Task | None = None
+        self._tasks: deque[Task] = deque()
         self._link = Link(self._hear, Journal(), passthrough=(KeyboardInterrupt, bdb.BdbQuit))
 
     @property
     def due(self) -> float:
-        return 0 if self.events or self._task else NEVER
+        return 0 if self.events or self._tasks else NEVER
 
     def start(self, worker: int, preload: Sequence[str]) -> None:
         pass
@@ -56,19 +56,18 @@ class InlinePool:
             elif isinstance(order, OpenStage):
                 self._session.open_stage(order)
             elif isinstance(order, Task):
-                self._task = order
+                self._tasks.append(order)
 
     def stop(self, worker: int, grace: float) -> None:
-        if self._task:
-            self.events.append(Ended(self._task.ticket))
-        self._task = None
+        self.events.extend(Ended(task.ticket) for task in self._tasks)
+        self._tasks.clear()
         self.events.append(Gone(worker))
 
     def tick(self, now: float) -> None:
-        if task := self._task:
+        if self._tasks:
+            task = self._tasks.popleft()
             self.events.extend(Outcome(task.ticket, record) for record in self._run(task))
             self.events.append(Ended(task.ticket))
-            self._task = None
 
     def is_stale(self) -> bool:
         return False

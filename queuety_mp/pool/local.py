@@ -16,7 +16,7 @@ from queuety_mp.pool.process import WorkerProcess
 from queuety_mp.pool.strays import kill_group
 from queuety_mp.wire.channel import Channel
 from queuety_mp.wire.launch import CPUS_VARIABLE, interpreter_command
-from queuety_mp.wire.messages import Broken, Environment, Event, Gone, Order
+from queuety_mp.wire.messages import Broken, Environment, Event, Gone, OpenRun, Order
 from queuety_mp.wire.reactor import Reactor
 from queuety_mp.worker.threads import single_threaded
 
@@ -56,6 +56,8 @@ class LocalPool:
         process.send(self._environment._replace(variables=()))
 
     def send(self, worker: int, *orders: Order) -> None:
+        if isinstance(orders[0], OpenRun):  # a worker tells of its imports only between tasks
+            self._note_imports(orders[0].own_modules)
         if process := self._workers.get(worker):
             process.send(*orders)
 

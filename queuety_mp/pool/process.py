@@ -276,8 +276,12 @@ class WorkerProcess:
         limit = lease.task.max_memory
         self._weigh_at = now + _MEMORY_POLL if limit else NEVER
         if limit and self.pid and (used := autopsy.memory_in_use(self.pid)) > limit:
-            detail = f"used {byte_size(used)}, over its max_memory of {byte_size(limit)}"
-            lease.fault = Fault(Cause.MEMORY, detail)
+            before = lease.progressed_at
+            self._collect()
+            # If it has moved on meanwhile, the branch that it is on now is not to blame.
+            if lease.progressed_at == before:
+                detail = f"used {byte_size(used)}, over its max_memory of {byte_size(limit)}"
+                lease.fault = Fault(Cause.MEMORY, detail)
             self._halt(min(lease.task.grace, _MEMORY_POLL))
 
     def _halt(self, grace: float) -> None:

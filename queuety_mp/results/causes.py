@@ -16,7 +16,7 @@ class FailureGroup(NamedTuple):
     @property
     def cause(self) -> str:
         note = self.examples[0].note
-        message = clip(printable(note.get("summary") or note["message"]), 300)
+        message = message_of(self.examples[0])
         where = f" at {printable(note['where'])}" if note.get("where") else ""
         return f"{printable(note['type'])}{': ' if message else ''}{message}{where}"
 
@@ -25,6 +25,10 @@ class FailureGroup(NamedTuple):
         attempts = f", {counted(first.attempt, 'attempt')}" if first.attempt > 1 else ""
         more = f" (and {self.size - 1:,} more like it)" if self.size > 1 else ""
         return f"{subject_of(first)}{attempts}: {self.cause}{more}"
+
+
+def message_of(record: Record) -> str:
+    return clip(printable(record.note.get("summary") or record.note["message"]), 300)
 
 
 def subject_of(record: Record) -> str:

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import json
 import os
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
 from queuety_mp.errors import RunNotFound, StoreError
@@ -24,7 +24,7 @@ class Header(NamedTuple):
     seed: int
     cwd: str
     key: str | None = None
-    input_digest: str | None = None
+    input_digests: Mapping[str, str] = {}
     temporary: bool = False  # its caller deletes it if it ends well
     format: int = FORMAT
 

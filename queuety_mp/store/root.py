@@ -15,8 +15,8 @@ from queuety_mp.store.segments import sweep_segments
 
 StorePath = str | os.PathLike[str] | None
 
-ID_LENGTH = 12
-_ID = re.compile(f"[0-9a-f]{{{ID_LENGTH}}}")
+_ID_LENGTH = 12
+_ID = re.compile(f"[0-9a-f]{{{_ID_LENGTH}}}")
 _PARTS = ("runs", "staging", "segments")
 _SECONDS_TO_TAKE_A_LOCK = 5
 _SLOW_TO_FREE = 1 << 20
@@ -24,7 +24,14 @@ _FILES_FREED_LATER = 128
 
 
 def new_id() -> str:
-    return os.urandom(ID_LENGTH // 2).hex()
+    return os.urandom(_ID_LENGTH // 2).hex()
+
+
+def id_for(key: str) -> str:
+    """Two processes that use one key at once meet at the same directory."""
+    from hashlib import sha256
+
+    return sha256(key.encode(errors="surrogatepass")).hexdigest()[:_ID_LENGTH]
 
 
 class Store:
@@ -75,6 +82,8 @@ class Store:
         if not self.exists:
             raise RunNotFound(f"there is no store at {self.path}, so no run {prefix!r}")
         matches = [run_id for run_id in self.ids() if prefix and run_id.startswith(prefix)]
+        if not matches and os.path.isdir((keyed := self.folder(id_for(prefix))).path):
+            return keyed
         if not matches:
             raise RunNotFound(f"there is no run {prefix!r} in {self.path}")
         if len(matches) > 1:

@@ -32,7 +32,7 @@ class Member:
         self.tainted = False  # a branch was cancelled in it, and may have left a thread running
         self.idle_since = now
         self.told: dict[int, _Told] = {}
-        self.warm: tuple[Stage, str] | None = None  # the handler that it has begun a call of
+        self.warm: dict[int, tuple[Stage, str]] = {}  # by run, the handler that it last began
 
     def knows(self, run: LiveRun) -> bool:
         told = self.told.get(run.number)
@@ -46,9 +46,6 @@ class Crew:
         self.members: dict[int, Member] = {}
         self.superseded = False  # it takes no new runs
         self._idle_seconds = idle_seconds
-
-    def busy_with(self, run: LiveRun) -> list[Member]:
-        return [member for member in self.members.values() if member.run is run]
 
     def idle_member(self, run: LiveRun, now: float, *, unused: bool) -> Member | None:
         """The one in the lowest free slot, so that a lone run on n workers has slots 0 to n-1.
@@ -86,8 +83,8 @@ class Crew:
     def forget(self, run: LiveRun) -> None:
         self.runs.discard(run)
         for member in self.members.values():
+            member.warm.pop(run.number, None)
             if member.told.pop(run.number, None) and not member.leaving:
-                member.warm = None
                 self.pool.send(member.name, CloseRun(run.number))
 
     def give_back_idle(self, now: float) -> float:

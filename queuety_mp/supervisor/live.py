@@ -117,7 +117,7 @@ class LiveRun:
                 self._writer.flush()
             if report:
                 self._summarize(Status.RUNNING, "")
-            if now >= self._sync_at:
+            if now >= self._sync_at and not self.unwritable:
                 self._sync_at = now + _SYNC_SECONDS
                 self._writer.sync(self._syncer, self.history.obsolete_files)
         except OSError as error:

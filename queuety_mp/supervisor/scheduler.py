@@ -4,6 +4,7 @@ import itertools
 from collections.abc import Mapping
 
 from queuety_mp.core.machine import Stage
+from queuety_mp.core.plan import RACE_WIDTH
 from queuety_mp.pool.base import NEVER
 from queuety_mp.records import Kind
 from queuety_mp.supervisor.crew import Crew, Member
@@ -31,14 +32,14 @@ class Scheduler:
         self._crews = crews
         self._leases: dict[int, _Lease] = {}
         self._tickets = itertools.count(1)
-        self._busy: dict[str | None, set[Member]] = {}  # by cluster; None is this machine
+        self._busy: dict[LiveRun, set[Member]] = {}
         self._freed_at = 0.0
 
     def assign(self, now: float) -> float:
         """Hand out all that can start, to the runs with fewest workers first."""
         waiting = {
-            run: len(crew.busy_with(run))
-            for run, crew in self._crews.items()
+            run: len(self._busy.get(run, ()))
+            for run in self._crews
             if run.machine.wants_work and run.machine.stage.branches.upcoming()
         }
         due = NEVER
@@ -47,7 +48,7 @@ class Scheduler:
                 if run.limiter and run.limiter.opens_at > now:
                     due = min(due, run.limiter.opens_at)
                 elif self._assign_one(run, now):
-                    waiting[run] = len(self._crews[run].busy_with(run))
+                    waiting[run] = len(self._busy[run])
                     break
                 del waiting[run]
         return due
@@ -56,7 +57,7 @@ class Scheduler:
         stage = run.machine.stage
         if stage.branches.leases and not run.machine.wants_work:
             grace = max(handler.policy.grace for handler in stage.handlers)
-            for member in self._crews[run].busy_with(run):
+            for member in self._busy[run]:
                 self._crews[run].dismiss(member, grace)
 
     def hear(self, event: Began | Outcome | Trimmed | Ended, now: float) -> None:
@@ -71,7 +72,7 @@ class Scheduler:
             run.left_files |= record.kind != Kind.FAILURE and not run.machine.wants_work
             run.machine.outcome(event.ticket, record, wall(now))
         elif isinstance(event, Began):
-            lease.member.warm = (run.machine.stage, lease.handler)
+            lease.member.warm[run.number] = (run.machine.stage, lease.handler)
             if run.limiter:
                 run.limiter.began(event.ticket, now)
         elif isinstance(event, Trimmed):
@@ -99,8 +100,11 @@ class Scheduler:
         member.tickets.remove(ticket)
         if not member.tickets:
             member.run, member.idle_since = None, now
-            self._freed_at = now
-            self._busy[run.order.scheduler].remove(member)
+            if not self._is_wide(run):  # or it takes the worker straight back
+                self._freed_at = now
+            self._busy[run].remove(member)
+            if not self._busy[run]:
+                del self._busy[run]
             if member.tainted:
                 lease.crew.dismiss(member, 0)
 
@@ -110,8 +114,10 @@ class Scheduler:
         in_flight, processes = _width(run, stage, crew.pool.size)
         if span is None or len(stage.branches.leases) >= in_flight:
             return False
-        handler, busy = stage.handler(span.start), crew.busy_with(run)
+        handler, busy = stage.handler(span.start), self._busy.get(run, set())
         shares = handler.is_async and not span.alone
+        if span.alone:  # it needs a process to itself, and must not wait for hung neighbours
+            processes = max(processes, min(in_flight, run.order.workers or RACE_WIDTH))
         member = None
         if len(busy) < processes and self._has_room(run, len(busy), now):
             member = crew.idle_member(run, now, unused=bool(handler.policy.max_memory))
@@ -126,7 +132,12 @@ class Scheduler:
 
     def _has_room(self, run: LiveRun, own_workers: int, now: float) -> bool:
         size = max(self._crews[run].pool.size, run.order.workers or 0)
-        busy = len(self._busy.get(run.order.scheduler, ()))
+        # A run that has grown the pool for itself leaves half of the first size to the others.
+        busy = sum(
+            max(1, size // 2) if other is not run and self._is_wide(other) else len(members)
+            for other, members in self._busy.items()
+            if other.order.scheduler == run.order.scheduler
+        )
         if busy < size:
             return True
         if own_workers:  # a step that must run all at once grows the pool, once it has begun
@@ -134,13 +145,17 @@ class Scheduler:
         starved = now - max(self._freed_at, run.served_at) > _STARVED_SECONDS
         return starved and busy < size * _STARVED_GROWTH
 
+    def _is_wide(self, run: LiveRun) -> bool:
+        size = self._crews[run].pool.size
+        return _width(run, run.machine.stage, size)[1] > size
+
     def _lease(self, run: LiveRun, member: Member, processes: int, now: float) -> None:
         crew, stage = self._crews[run], run.machine.stage
         branches, ticket = stage.branches, next(self._tickets)
         upcoming = branches.upcoming()
         assert upcoming
         handler = stage.handler(upcoming.start)
-        cold = member.warm != (stage, handler.name)
+        cold = member.warm.get(run.number) != (stage, handler.name)
         batched = stage.role is Role.BRANCH and not (handler.is_async or run.limiter or cold)
         spans = branches.lease(
             ticket, run.sizer.size(branches.ready_count, processes) if batched else 1
@@ -164,7 +179,7 @@ class Scheduler:
         if run.limiter:
             run.limiter.take(ticket, now, cold=cold)
         self._leases[ticket] = _Lease(crew, member, run, handler.name)
-        self._busy.setdefault(run.order.scheduler, set()).add(member)
+        self._busy.setdefault(run, set()).add(member)
         member.tickets.add(ticket)
         member.run, run.served_at = run, now
         crew.pool.send(member.name, *crew.briefing(member, run, processes), task)

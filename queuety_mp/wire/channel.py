@@ -86,7 +86,7 @@ class Channel:
             os.set_inheritable(fd, False)
         self.fds.extend(fds)
         self._inbox += data
-        self.closed = not data
+        self.closed |= not data
         return bool(data)
 
     def _messages(self) -> list[Any]:
@@ -95,7 +95,11 @@ class Channel:
             end = _LENGTH.size + _LENGTH.unpack_from(inbox)[0]
             if len(inbox) < end:
                 break
-            messages.extend(pickle.loads(inbox[_LENGTH.size : end]))
+            try:
+                messages.extend(pickle.loads(inbox[_LENGTH.size : end]))
+            except Exception:  # a peer that talks nonsense is hung up on, and harms nobody else
+                self.hang_up()
+                self.closed, end = True, len(inbox)
             del inbox[:end]
         return messages
 

@@ -89,7 +89,9 @@ class AsyncBranches:
         self._loop.add_reader(self._fd, self._on_message)
         try:
             while self._tasks:
-                self._loop.run_forever()
+                # The loop lets these out from any task; the branch that awaits it gets them too.
+                with contextlib.suppress(SystemExit, KeyboardInterrupt):
+                    self._loop.run_forever()
         finally:
             self._loop.remove_reader(self._fd)
 

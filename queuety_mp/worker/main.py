@@ -74,6 +74,7 @@ class Worker:
         self._capture = Capture(self._link)
         self._cpus = CpuShare()
         self._sessions: dict[int, Session] = {}
+        self._surroundings: dict[int, tuple[dict[str, str], list[str]]] = {}
         self._active: Session | None = None
         self._async: AsyncBranches | None = None
         self._orders: deque[Any] = deque()
@@ -141,11 +142,6 @@ class Worker:
         self._link.send(*messages)
 
     def _open(self, run: OpenRun) -> None:
-        """Undo what earlier runs' handlers did to the process."""
-        if dict(os.environ) != self._variables:
-            os.environ.clear()
-            os.environ.update(self._variables)
-        sys.path[:] = self._path
         importlib.invalidate_caches()
         code = [Value(*value) for value in run.code]
         if run.remote:
@@ -157,8 +153,11 @@ class Worker:
 
     def _activate(self, session: Session) -> None:
         os.chdir(self._cwd)
+        switching = session is not self._active
+        if switching:
+            self._swap_surroundings(session)
         self._cpus.divide_among(session.stage.processes)
-        if session is self._active:
+        if not switching:
             return
         self._capture.switch_to(session.run.run, session.run.log_levels)
         if not session.run.remote:
@@ -172,8 +171,20 @@ class Worker:
             _let_own_pools_fork()
         self._active = session
 
+    def _swap_surroundings(self, session: Session) -> None:
+        """What one run's handlers do to the environment and the path lasts, for that run alone."""
+        variables = dict(os.environ)
+        if self._active:
+            self._surroundings[self._active.run.run] = variables, list(sys.path)
+        self._active = None
+        wanted, sys.path[:] = self._surroundings.get(session.run.run, (self._variables, self._path))
+        for name in variables.keys() - wanted.keys():
+            del os.environ[name]
+        os.environ.update(wanted.items() - variables.items())
+
     def _close(self, run: int) -> None:
         session = self._sessions.pop(run)
+        self._surroundings.pop(run, None)
         for name, module in session.codec.modules.items():
             if sys.modules.get(name) is module:
                 sys.modules[name] = type(module)(name)

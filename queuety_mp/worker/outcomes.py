@@ -41,14 +41,14 @@ def updates_record(session: Session, state: StepState, returned: object) -> Reco
     if jump is not None and jump not in session.run.steps:
         hint = suggestion(jump, session.run.steps)
         raise StateError(f"_next_step names the unknown step {jump!r}. {hint}")
-    values = {}
+    values = {}  # under plain strings: the supervisor could not unpickle a script's StrEnum
     for key, value in changes.items():
         if not isinstance(key, str):
             raise StateError(f"the state's keys are strings, but it returned the key {key!r}")
-        values[key] = session.codec.encode(value, f"output[{key!r}]", check=True)
+        values[str.__str__(key)] = session.codec.encode(value, f"output[{key!r}]", check=True)
     note = {
         "values": list(values.items()),
-        "next": jump and str(jump),
+        "next": jump and str.__str__(jump),
         "files": files_of(values.values()),
     }
     return Record(Kind.UPDATES, note, size=1)

@@ -81,7 +81,18 @@ class StepState(_View, MutableMapping[str, Any]):
         if key not in self.read:
             return False
         original = self._codec.decode(self.read[key], mapped=True)
-        return type(original) is type(value) and self._codec.pickle_alike(original, value)
+        if type(original) is not type(value):
+            return False
+        before, after = self._codec.digest(original), self._codec.digest(value)
+        if before.size != after.size or self.read[key].form == Form.PLAIN or before == after:
+            return before == after
+        # A set of objects that hash by identity pickles in another order each time it is decoded.
+        from queuety_mp.codec.fingerprint import Fingerprinter
+
+        try:
+            return len({Fingerprinter(ordered=True).hex(each) for each in (original, value)}) == 1
+        except RecursionError:
+            return False
 
 
 class SharedValues:

@@ -34,8 +34,9 @@ class CpuShare:
     def divide_among(self, processes: int) -> None:
         share = max(1, self._cpus // processes)
         names = (CPUS_VARIABLE, *(_THREAD_VARIABLES if _OURS in os.environ else ()))
-        if os.environ.get(CPUS_VARIABLE) != str(share) or share != self._threads:
-            os.environ.update(dict.fromkeys(names, str(share)))
+        os.environ.update(
+            {name: str(share) for name in names if os.environ.get(name) != str(share)}
+        )
         # The variables only reach libraries that are yet to be loaded.
         if (
             share != self._threads
