@@ -166,10 +166,6 @@ def loop_beside(size):
     return contestant
 
 
-def with_progress():
-    return peers.queuety(progress=True)
-
-
 def same(item):
     return item
 
@@ -323,13 +319,6 @@ ROWS = {
         "1 ms a step",
         1,
         ideal=1000,
-    ),
-    "progress": Row(
-        "1M tiny items with progress on a terminal",
-        "items",
-        {US: mapping(with_progress, work.tiny, million), "ours without": tiny[US]},
-        "ours without",
-        0.95,
     ),
     "dask-tiny": Row(
         "Tiny items on a Dask cluster",

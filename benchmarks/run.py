@@ -93,7 +93,7 @@ def compare(key, turns):
     samples = {name: [] for name in row.contestants}
     for _ in range(turns):
         for name in samples:
-            samples[name] += apart(key, name, terminal=key == "progress" and name == US)
+            samples[name] += apart(key, name)
     rates = {name: statistics.median(rates) for name, rates in samples.items()}
     ours = rates.pop(US)
     ratio = ours / (row.ideal or rates[row.against])
@@ -129,7 +129,10 @@ def main():
     if measured := [name for name in names if name not in ROWS]:
         print("\n| At scale | Measured |\n|---|---|")
         for name in measured:
-            print(f"| {scale.MEASURES[name].__doc__} | {apart(name)} |", flush=True)
+            print(
+                f"| {scale.MEASURES[name].__doc__} | {apart(name, terminal=name == 'progress')} |",
+                flush=True,
+            )
 
 
 if __name__ == "__main__":

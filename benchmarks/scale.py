@@ -149,7 +149,31 @@ def idling():
     return f"{sum(sum(process.cpu_times()[:2]) for process in processes) - before:.2f} s"
 
 
+def progress():
+    """Time that progress on a terminal adds to 1M tiny items"""
+    items = list(range(1_000_000))
+
+    def seconds(shown):
+        return timed(lambda: qmp.map(work.tiny, items, progress=shown))[1]
+
+    # The difference is smaller than the machine's drift, so it is taken from adjacent pairs.
+    seconds(True)
+    ratios = [seconds(True) / seconds(False) for _ in range(21)]
+    return f"{statistics.median(ratios) - 1:+.1%}, the median of 21 pairs"
+
+
 MEASURES = {
     measure.__name__: measure
-    for measure in (imap, lazy, failing, backoff, reducing, shared_array, resuming, listing, idling)
+    for measure in (
+        imap,
+        lazy,
+        failing,
+        backoff,
+        reducing,
+        shared_array,
+        resuming,
+        listing,
+        idling,
+        progress,
+    )
 }
