@@ -1,6 +1,7 @@
 import contextlib
 import gc
 import os
+import signal
 import uuid
 
 import census
@@ -15,6 +16,8 @@ from queuety_mp.api import client, ownership, parting, waiting
 for name in ("PYTHONUNBUFFERED", "PYTHONDONTWRITEBYTECODE", "OMP_NUM_THREADS", "QUEUETY_MP_STORE"):
     os.environ.pop(name, None)
 os.environ["QUEUETY_MP_CPUS"] = "2"
+# A shell's background job ignores SIGINT, and the scripts that tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -1,5 +1,6 @@
 """Helpers that both tests and their handlers use. Workers import this, so it stays light."""
 
+import contextlib
 import os
 import subprocess
 import sys
@@ -87,9 +88,15 @@ def script(text, name="job.py"):
     return write(name, SCRIPT_HEADER + textwrap.dedent(text))
 
 
+@contextlib.contextmanager
 def spawn(*arguments, **options):
     pipes = {"stdout": subprocess.PIPE, "stderr": subprocess.PIPE, "stdin": subprocess.DEVNULL}
-    return subprocess.Popen([sys.executable, *arguments], text=True, **{**pipes, **options})
+    with subprocess.Popen([sys.executable, *arguments], text=True, **pipes | options) as process:
+        try:
+            yield process
+        except BaseException:
+            process.kill()
+            raise
 
 
 def python(*arguments, status=0, **options):

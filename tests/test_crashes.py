@@ -1,6 +1,7 @@
 """A dead worker costs one branch, and a dead caller or supervisor leaves nothing running."""
 
 import asyncio
+import contextlib
 import ctypes
 import os
 import signal
@@ -12,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import census
 import psutil
 import pytest
-from support import cli, hang, python, script, spawn, wait_until, write
+from support import Ledger, cli, hang, python, script, spawn, wait_until, write
 
 import queuety_mp as qmp
 
@@ -108,16 +109,17 @@ BUSY_SCRIPT = """
 """
 
 
-def start_busy(ledger, *arguments):
-    caller = spawn(script(BUSY_SCRIPT), *arguments)
-    type(ledger)("busy").wait_for(2)
-    return caller
+@contextlib.contextmanager
+def start_busy(*arguments):
+    with spawn(script(BUSY_SCRIPT), *arguments) as caller:
+        Ledger("busy").wait_for(2)
+        yield caller
 
 
 @pytest.mark.parametrize("victim", ["caller", "supervisor", "supervisor and template", "all"])
 def test_sigkill_leaves_nothing_and_resume_works_at_once(victim, ledger, flag, only_run):
     segments = census.segments()
-    with start_busy(ledger, "in C") as caller:
+    with start_busy("in C") as caller:
         assert census.segments() > segments
         if victim == "caller":
             caller.kill()
@@ -142,7 +144,7 @@ def test_sigkill_leaves_nothing_and_resume_works_at_once(victim, ledger, flag, o
 
 @pytest.mark.parametrize("number", [signal.SIGINT, signal.SIGTERM], ids=["SIGINT", "SIGTERM"])
 def test_one_interrupt_stops_the_run_and_says_how_to_resume(number, ledger, flag, only_run):
-    with start_busy(ledger) as caller:
+    with start_busy() as caller:
         caller.send_signal(number)
         errors = caller.communicate()[1]
     assert caller.returncode == -number

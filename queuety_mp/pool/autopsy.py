@@ -24,7 +24,8 @@ def cause_of_death(code: int) -> str:
 def last_stack(journal_fd: int) -> tuple[str, str]:
     """The handler's stack as the fault handler left it, and its innermost `file:line`."""
     dump = os.pread(journal_fd, 1 << 16, SIZE).decode(errors="replace")
-    latest = dump.rpartition("most recent call first")[2]
+    # Since Python 3.14 the C stack follows, under a like heading.
+    latest = next(filter(_FRAME.search, reversed(dump.split("most recent call first"))), "")
     found = [(file, int(line), function) for file, line, function in _FRAME.findall(latest)]
     inner_first = itertools.dropwhile(_is_ours, found)
     frames = list(itertools.takewhile(lambda frame: not _is_ours(frame), inner_first))[::-1]

@@ -24,35 +24,38 @@ class SegmentManager:
         """A segment that holds the value's file, or None if workers should map the file."""
         if value.size > LARGEST_SEGMENT or not os.path.isdir(SHARED_MEMORY):
             return None
-        segment = None
+        from multiprocessing.shared_memory import SharedMemory
+
+        # The manager would choose a name only as it made the segment: too late to record it.
+        name, segment = f"psm_{os.urandom(8).hex()}", None
         try:
             self._manager = self._manager or _start_manager()
-            segment = self._manager.SharedMemory(value.size)
+            record_segment(folder, name)
+            segment = SharedMemory(name, create=True, size=value.size)
             segment.close()
-            record_segment(folder, segment.name)
+            self._tell_manager("track_segment", name)
             # Writing reports a full /dev/shm, where touching the mapping would raise SIGBUS.
-            _copy(
-                f"{folder.files_path}/{value.file}", f"{SHARED_MEMORY}/{segment.name}", value.size
-            )
+            _copy(f"{folder.files_path}/{value.file}", f"{SHARED_MEMORY}/{name}", value.size)
         except (OSError, EOFError):
-            if segment is None:
-                self.close()
-            else:
+            if segment:
                 self.release(folder, segment)
             return None
         return segment
 
     def release(self, folder: RunFolder, segment: Any) -> None:
-        from multiprocessing.managers import dispatch  # type: ignore[attr-defined]
-
         try:
-            manager = self._manager
-            with manager._Client(manager.address, authkey=manager._authkey) as connection:
-                dispatch(connection, None, "release_segment", (segment.name,))
+            self._tell_manager("release_segment", segment.name)
         except Exception:  # the manager was killed
             with contextlib.suppress(OSError):
                 segment.unlink()
         forget_segment(folder, segment.name)
+
+    def _tell_manager(self, method: str, name: str) -> None:
+        from multiprocessing.managers import dispatch  # type: ignore[attr-defined]
+
+        manager = self._manager
+        with manager._Client(manager.address, authkey=manager._authkey) as connection:
+            dispatch(connection, None, method, (name,))
 
     def close(self) -> None:
         if self._manager:
