@@ -90,10 +90,12 @@ def one_run(chance):
                     worker_kills += victim in ("worker", "template")
             assert ends_within(caller, 60), "the caller hangs"
         worker_kills = 0
-        wait_until(lambda: not census.descendants(), seconds=10)
+        wait_until(lambda: not census.workers(), seconds=10)
+        wait_until(lambda: not census.descendants())  # a supervisor leaves once the disk has synced
         with open("errors") as errors:
             assert caller.returncode == 0 or victim in VICTIMS[3:], errors.read()
-        assert all(run.status in ("interrupted", "completed") for run in qmp.list_runs())
+        for run in qmp.list_runs():
+            assert run.status in ("interrupted", "completed"), (run._explain(), kills)
     check_state(qmp.list_runs()[0].result())
     check_executions([moment for _, moment in kills])
     return collections.Counter(victim for victim, _ in kills)

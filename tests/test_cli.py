@@ -139,7 +139,7 @@ def test_list_status_and_failures():
         (completed, "echo", "completed"),
         (failed, "echo", "failed"),
     ]
-    assert "kB  echo: 1/3 done, 2 failed" in cli("list").stdout
+    assert "kB echo: 1/3 done, 2 failed" in " ".join(cli("list").stdout.split())
     assert json.loads(cli("status", failed[:5], "--json").stdout)["steps"][0]["failed"] == 2
     assert "Fix it, then:" in cli("status", failed).stdout
     report = cli("failures", failed).stdout

@@ -158,6 +158,24 @@ def test_one_interrupt_stops_the_run_and_says_how_to_resume(number, ledger, flag
     assert ledger.counts()["0"] == 1
 
 
+def test_resume_waits_for_a_killed_callers_run_to_stop(ledger, flag, only_run):
+    job = script("""
+        import signal
+        def stubborn(state):
+            if not Flag().is_set():
+                signal.signal(signal.SIGTERM, signal.SIG_IGN)
+                Ledger().add()
+                hang()
+        qmp.workflow("w").then(stubborn, grace=3).run()
+    """)
+    with spawn(job) as caller:
+        ledger.wait_for(1)
+        caller.kill()
+    flag.set()
+    cli("resume")
+    assert only_run().status == "completed"
+
+
 def test_ctrl_c_in_the_body_of_an_imap_loop_keeps_the_work(only_run):
     job = script("""
         for _ in qmp.imap(lambda item: item and hang(), range(5)):

@@ -59,10 +59,9 @@ def test_page(page, shared_cluster):
                 text=True,
             )
             for line in expected.splitlines():
-                pattern = re.sub(r"\b[0-9a-f]{12}\b", "...", line.strip())
-                assert re.search(".*".join(map(re.escape, pattern.split("..."))), done.stdout), (
-                    command
-                )
+                wanted = re.sub(r"\b[0-9a-f]{12}\b", "...", " ".join(line.split()))
+                pattern = ".*".join(map(re.escape, wanted.split("...")))
+                assert re.search(pattern, re.sub(" +", " ", done.stdout)), command
     python(write("page.py", program))
 
 

@@ -1,5 +1,6 @@
 """Prepares a stored run to go on: what is kept, whose code runs, and what the user is told."""
 
+import time
 from collections.abc import Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from queuety_mp.codec.rebuild import PYTHON
 from queuety_mp.core.history import Visit
 from queuety_mp.core.lineup import differences
 from queuety_mp.errors import RunConflict, writing_to
-from queuety_mp.records import Kind, Record
+from queuety_mp.records import Kind, Record, Status
 from queuety_mp.results.reader import read_history
 from queuety_mp.store import lock
 from queuety_mp.store.folder import RunFolder
@@ -25,6 +26,9 @@ from queuety_mp.text import counted, suggestion
 
 
 def claim_run(folder: RunFolder) -> Claim | None:
+    """None if the run is live. One whose caller has just been killed is waited for."""
+    while (summary := folder.summary()).status == Status.RUNNING and summary.reason:
+        time.sleep(0.01)
     with writing_to(folder.store_path):
         held = lock.acquire(folder.lock_path)
     return None if held is None else Claim(held)

@@ -118,7 +118,7 @@ def retry(
 
 def _choose(run_id: str | None, store: str | None, statuses: list[Status]) -> RunFolder:
     if run_id is None:
-        candidates = [run for run in describe_all(Store(store)) if run["status"] in statuses]
+        candidates = [run for run in describe_all(Store(store)) if _outlook(run) in statuses]
         kind = " or ".join(statuses)
         if not candidates:
             raise RunNotFound(f"there is no {kind} run in {Store(store).path}")
@@ -127,6 +127,11 @@ def _choose(run_id: str | None, store: str | None, statuses: list[Status]) -> Ru
             raise RunNotFound(f"{len(candidates)} runs are {kind}: give the id of one")
         run_id = candidates[0]["id"]
     return find_folder(str(run_id), store)
+
+
+def _outlook(run: dict[str, Any]) -> str:
+    stopping = run["status"] == Status.RUNNING and run["reason"]
+    return Status.INTERRUPTED if stopping else str(run["status"])
 
 
 def _continue(

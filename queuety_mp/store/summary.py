@@ -19,7 +19,7 @@ _READS = 5
 
 class Summary(NamedTuple):
     status: str = Status.INTERRUPTED
-    reason: str = ""
+    reason: str = ""  # while it is running, only if it is being interrupted
     steps: Sequence[Mapping[str, Any]] = ()
     updated: float = 0.0
     owner: int = 0

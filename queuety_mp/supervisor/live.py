@@ -107,7 +107,9 @@ class LiveRun:
 
     def save(self, now: float) -> float:
         """Write what has happened, and look for a cancel. Returns when to come back."""
-        report = now >= self._report_at
+        ending = self.machine.ending
+        stopping = ending["reason"] if ending and ending["status"] == Status.INTERRUPTED else ""
+        report = now >= self._report_at or bool(stopping)
         if report:
             self._report_at = now + _REPORT_SECONDS
             if os.path.exists(self.folder.cancel_path):
@@ -116,7 +118,7 @@ class LiveRun:
             if not self.unwritable:
                 self._writer.flush()
             if report:
-                self._summarize(Status.RUNNING, "")
+                self._summarize(Status.RUNNING, stopping)
             if now >= self._sync_at and not self.unwritable:
                 self._sync_at = now + _SYNC_SECONDS
                 self._writer.sync(self._syncer, self.history.obsolete_files)
