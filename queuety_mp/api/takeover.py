@@ -26,12 +26,14 @@ from queuety_mp.text import counted, suggestion
 
 
 def claim_run(folder: RunFolder) -> Claim | None:
-    """None if the run is live. One whose caller has just been killed is waited for."""
-    while (summary := folder.summary()).status == Status.RUNNING and summary.reason:
-        time.sleep(0.01)
+    """None if the run is live. An owner that is letting go of it is waited for."""
     with writing_to(folder.store_path):
-        held = lock.acquire(folder.lock_path)
-    return None if held is None else Claim(held)
+        while (held := lock.acquire(folder.lock_path)) is None:
+            summary = folder.summary()
+            if summary.status == Status.RUNNING and not summary.reason:
+                return None
+            time.sleep(0.01)
+    return Claim(held)
 
 
 class Takeover:
