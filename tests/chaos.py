@@ -95,7 +95,7 @@ def one_run(chance):
         with open("errors") as errors:
             assert caller.returncode == 0 or victim in VICTIMS[3:], errors.read()
         for run in qmp.list_runs():
-            assert run.status in ("interrupted", "completed"), (run._explain(), kills)
+            assert run.wait(10) in ("interrupted", "completed"), (run._explain(), kills)
     check_state(qmp.list_runs()[0].result())
     check_executions([moment for _, moment in kills])
     return collections.Counter(victim for victim, _ in kills)

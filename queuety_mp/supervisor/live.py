@@ -31,7 +31,6 @@ def wall(monotonic: float) -> float:
 class LiveRun:
     sizer: BatchSizer
     limiter: RateLimiter | None
-    segments: Mapping[str, str]
 
     def __init__(
         self, number: int, order: Start, held: int, syncer: Syncer, manager: SegmentManager | None
@@ -72,7 +71,6 @@ class LiveRun:
             self.stage = stage = machine.stage
             self.sizer = BatchSizer(batch_seconds)
             self.limiter = RateLimiter(stage.rate_limit) if stage.rate_limit else None
-            self.segments = self._published.publish(self.history.state) if self._published else {}
 
     def opening(self) -> OpenRun:
         plan = self.history.plan
@@ -98,7 +96,8 @@ class LiveRun:
             step.name,
             stage.role,
             changed,
-            self.segments,
+            # Only now, when the log has been written: a first segment takes a while to make.
+            self._published.publish(state) if self._published else {},
             stage.visit.items,
             step.items_key,
             step.result_key,
