@@ -175,7 +175,7 @@ def test_a_full_disk_gives_a_clear_error_and_a_resumable_run(size, ledger):
     """)
     assert "cannot write to the store" in done.stdout
     assert "No space left on device" in done.stdout
-    assert "results are saved" in done.stdout
+    assert " saved.\nTo go on: " in done.stdout  # how many fitted depends on the batching
     assert done.stdout.endswith(f"True {12_000_000 // size}\n")
 
 
