@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import census
 import psutil
 import pytest
-from support import Ledger, cli, hang, python, script, spawn, wait_until, write
+from support import Ledger, cli, hang, is_alive, python, script, spawn, wait_until, write
 
 import queuety_mp as qmp
 
@@ -156,6 +156,20 @@ def test_one_interrupt_stops_the_run_and_says_how_to_resume(number, ledger, flag
     command = errors.split("To go on: ")[1].splitlines()[0]
     subprocess.run(command, shell=True, cwd="/", check=True, capture_output=True)
     assert ledger.counts()["0"] == 1
+
+
+def test_commands_end_when_their_workers_die_with_nobody_left_to_bury_them():
+    with start_busy() as caller:
+        workers = census.workers()
+        elders = census.supervisors() + census.templates()
+        for process in elders:
+            process.suspend()
+        census.kill(workers)
+        wait_until(lambda: not any(is_alive(worker.pid) for worker in workers))
+        census.kill(elders)
+        caller.kill()
+        wait_until(lambda: not census.descendants(), seconds=10)
+    qmp.list_runs()  # sweeps shared memory
 
 
 def test_resume_waits_for_a_killed_callers_run_to_stop(ledger, flag, only_run):

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import signal
 
 
 def signal_group_when_broken(fd: int, signal_number: int) -> None:
@@ -15,3 +16,13 @@ def signal_group_when_broken(fd: int, signal_number: int) -> None:
         fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal_number)
         fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) | os.O_ASYNC)
+
+
+def kill_group_on_exit() -> None:
+    """Have the kernel kill this process group when this process ends, however it ends.
+
+    A lifeline dies with its holder, and whoever would bury the group may be killed with it. This
+    holds both ends of one: whichever the kernel closes first sets off the other.
+    """
+    for end in os.pipe():
+        signal_group_when_broken(end, signal.SIGKILL)

@@ -20,7 +20,7 @@ from queuety_mp.store.folder import RunFolder
 from queuety_mp.wire.channel import Channel
 from queuety_mp.wire.journal import Journal
 from queuety_mp.wire.launch import WORKER_VARIABLE
-from queuety_mp.wire.lifeline import signal_group_when_broken
+from queuety_mp.wire.lifeline import kill_group_on_exit, signal_group_when_broken
 from queuety_mp.wire.messages import (
     Cancel,
     CloseRun,
@@ -48,6 +48,7 @@ def main(channel_fd: int, journal_fd: int, lifeline_fd: int) -> NoReturn:
     status, worker = 0, None
     try:
         signal_group_when_broken(lifeline_fd, signal.SIGKILL)
+        kill_group_on_exit()
         os.set_inheritable(channel_fd, False)
         os.set_inheritable(journal_fd, False)
         worker = Worker(Channel(socket.socket(fileno=channel_fd)), journal_fd)
