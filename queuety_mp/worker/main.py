@@ -29,11 +29,13 @@ from queuety_mp.wire.messages import (
     Imported,
     OpenRun,
     OpenStage,
+    Role,
     Task,
 )
 from queuety_mp.worker import imports
 from queuety_mp.worker.call import Call
 from queuety_mp.worker.capture import Capture
+from queuety_mp.worker.heaps import guard_heaps
 from queuety_mp.worker.link import Link, Stopped, flush_streams
 from queuety_mp.worker.remote import remote_codec
 from queuety_mp.worker.runner import run_task
@@ -154,12 +156,16 @@ class Worker:
 
     def _activate(self, session: Session) -> None:
         os.chdir(self._cwd)
-        switching = session is not self._active
+        switching, stage = session is not self._active, session.stage
         if switching:
             self._swap_surroundings(session)
-        self._cpus.divide_among(session.stage.processes)
-        if not switching:
-            return
+        self._cpus.divide_among(stage.processes)
+        if switching:
+            self._load(session)
+        if stage.role is Role.BRANCH and stage.items_key is not None:
+            guard_heaps(m for each in self._sessions.values() for m in each.codec.modules.values())
+
+    def _load(self, session: Session) -> None:
         self._capture.switch_to(session.run.run, session.run.log_levels)
         if not session.run.remote:
             os.environ["QUEUETY_MP_STORE"] = RunFolder(session.run.folder).store_path
