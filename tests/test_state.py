@@ -9,7 +9,7 @@ import random
 import census
 import numpy as np
 import pytest
-from support import wait_until
+from support import PATIENCE, python, script, wait_until, write
 
 import queuety_mp as qmp
 
@@ -113,6 +113,29 @@ def test_plain_values_are_read_only_in_a_branch(write, padding):
         branches(lambda state, item, index: write(state), {"config": config})
 
 
+def test_heapq_cannot_change_a_shared_list_however_it_was_imported():
+    write("ordering.py", "from heapq import heapify as order\ndef put(xs): order(xs)")
+    job = script("""
+        import heapq, ordering
+        from heapq import heappop
+        writes = [
+            lambda xs: heapq.heappush(xs, 0),
+            lambda xs: heappop(xs),
+            lambda xs: ordering.put(xs),
+            lambda xs: __import__("heapq").heapreplace(xs, 9),
+        ]
+        def branch(state, item, index):
+            own = list(state["xs"])
+            writes[item](own)
+            assert own != state["xs"] == [3, 1, 2]
+            writes[item](state["xs"])
+        flow = qmp.workflow("w").then(lambda state: None).for_each("n", branch, "out", mode="all_settled")
+        out = flow.run({"xs": [3, 1, 2], "n": range(4)}, workers=1)["out"]
+        print(*(failure["error_type"] for failure in out["failures"]))
+    """)
+    assert python(job).stdout.split() == ["StateError"] * 4
+
+
 def test_read_only_values_pass_for_plain_ones_and_their_copies_are():
     config = {"list": [1, [2]], "map": {"a": None}}
 
@@ -174,6 +197,20 @@ def test_large_state_is_in_a_segment_which_is_freed_when_replaced():
     state = qmp.workflow("w").then(replace).run({"array": np.zeros(100_000), "segments": []})
     assert len(set(state["segments"])) == 3
     assert census.segments() == before
+
+
+def test_a_run_that_waits_for_shared_memory_holds_up_no_other():
+    flow = qmp.workflow("w").then(lambda state: {"size": len(state["blob"])})
+    flow.run({"blob": bytes(10**6)})
+    (manager,) = [p for p in census.descendants() if "spawn_main" in " ".join(p.cmdline())]
+    manager.suspend()
+    try:
+        held_up = flow.dispatch({"blob": bytes(10**6)})
+        assert flow.dispatch({"blob": b"small"}).result(PATIENCE)["size"] == 5
+        assert held_up.status == "running"
+    finally:
+        manager.resume()
+    assert held_up.result()["size"] == 10**6
 
 
 def test_a_loop_does_not_keep_every_version_of_a_large_value(only_run):

@@ -272,6 +272,58 @@ def test_no_two_workers_repeat_a_random_stream():
     )
 
 
+GENERATORS = """
+    import functools, random, types, numpy
+    plain, modern, legacy = random.Random(1), numpy.random.default_rng(2), numpy.random.RandomState(3)
+    bits, parent = numpy.random.PCG64(4), numpy.random.default_rng(5)
+    bound, holder = random.Random(6).random, types.SimpleNamespace(rng=numpy.random.default_rng(7))
+    def draws(given):
+        made = [plain, modern, legacy, numpy.random.Generator(bits), parent.spawn(1)[0], holder.rng]
+        return [bound(), *(generator.random() for generator in [*made, given])]
+    draw = functools.partial(draws, random.Random(8))
+"""
+
+
+def test_no_two_workers_repeat_the_stream_of_a_scripts_own_generator():
+    job = """
+    def meet_and_draw(item):
+        Ledger().add()
+        Ledger().wait_for(3)
+        return draw()
+    drawn = sum(qmp.map(meet_and_draw, range(3), concurrency=3), [])
+    assert len(set(drawn)) == 24, drawn
+    """
+    python(script(GENERATORS + job))
+
+
+def test_a_random_state_that_is_only_copied_gives_the_same_numbers_in_every_worker():
+    job = """
+    import copy
+    def draw_from_a_copy(item):
+        Ledger().add()
+        Ledger().wait_for(3)
+        return copy.deepcopy(legacy).random()
+    assert qmp.map(draw_from_a_copy, range(3), concurrency=3) == [legacy.random()] * 3
+    """
+    python(script(GENERATORS + job))
+
+
+def test_one_worker_draws_what_a_plain_loop_would_and_a_retry_does_not_repeat_it():
+    job = """
+    def draw_unless_last(state, item, index):
+        assert item < 2 or Flag().is_set()
+        return draw()
+    run = qmp.workflow("w").for_each("xs", draw_unless_last).dispatch({"xs": range(3)}, workers=1)
+    assert run.wait() == "failed"
+    Flag().set()
+    qmp.retry_workflow(run.id).wait()
+    *before, after = [result["output"] for result in run.results()]
+    assert before == [draw(), draw()]
+    assert not set(after) & set(sum(before, []))
+    """
+    python(script(GENERATORS + job))
+
+
 def test_branches_share_the_cpus_a_lone_step_gets_all_and_the_users_setting_wins():
     job = script("""
         import numpy, threadpoolctl

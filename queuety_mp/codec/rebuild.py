@@ -20,6 +20,7 @@ class Scope(Protocol):
 
     modules: dict[str, types.ModuleType]
     sources: dict[str, list[str]]
+    generators: list[Any]
 
     def definition(self, key: str) -> Any: ...
     def lazy_results(self, fanout: Sequence[Any]) -> Any: ...
@@ -46,6 +47,10 @@ def module(name: str, attributes: dict[str, Any]) -> types.ModuleType:
 
 def source(filename: str, lines: list[str]) -> None:
     scope.get().sources.setdefault(filename, lines)
+
+
+def generator(made: object) -> None:
+    scope.get().generators.append(made)
 
 
 def attribute(module_name: str, name: str) -> Any:

@@ -28,6 +28,7 @@ class Member:
         self.run: LiveRun | None = None  # while it has leases
         self.tickets: set[int] = set()
         self.shares = False  # its leases are async, and more may join them
+        self.used = False
         self.leaving = False
         self.tainted = False  # a branch was cancelled in it, and may have left a thread running
         self.idle_since = now
@@ -57,7 +58,7 @@ class Crew:
         if self.pool.limit is not None and slot >= self.pool.limit:
             return None
         member = staying.get(slot)
-        if member and unused and not member.knows(run):
+        if member and unused and member.used and not member.knows(run):
             self.dismiss(member)
         if member is None or member.leaving:
             member = Member(slot, now)
@@ -69,6 +70,7 @@ class Crew:
         """What the member has yet to be told before it can take the run's next task."""
         if member.knows(run):
             return []
+        member.used = True
         told = member.told.get(run.number)
         orders: list[Order] = [] if told else [run.opening()]
         orders.append(run.briefing(told.state if told else {}, processes))

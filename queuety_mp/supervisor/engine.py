@@ -92,7 +92,7 @@ class Engine:
     def _save(self, run: LiveRun, now: float) -> float:
         was_going = run.machine.ending is None
         due = run.save(now)
-        if run.machine.finished:
+        if run.machine.finished and run.publish():
             self.runs.pop(run).forget(run)
             run.close()
             self._announce(Finished(run.order.token))

@@ -56,6 +56,7 @@ class LiveRun:
         # Whether a worker may have been stopped while it was writing a file.
         self.left_files = history.visit is not None
         self._temporary = folder.header.temporary and not history.visits  # one resumed is kept
+        self._code_was_used = any(step["done"] for step in history.progress())
         self._writer = RunWriter(folder, history.offset)
         for record, offset in with_files:
             self._writer.note_files(record, offset)
@@ -72,8 +73,14 @@ class LiveRun:
             self.sizer = BatchSizer(batch_seconds)
             self.limiter = RateLimiter(stage.rate_limit) if stage.rate_limit else None
 
+    def publish(self) -> bool:
+        """Whether shared memory holds the state yet or, once the run has finished, nothing."""
+        state = {} if self.machine.finished else self.history.state
+        return not self._published or self._published.publish(state)
+
     def opening(self) -> OpenRun:
         plan = self.history.plan
+        reseed, self._code_was_used = self._code_was_used, True
         code = [Value(*note["bundle"]) for note in self.history.code if note["bundle"]]
         return OpenRun(
             self.number,
@@ -85,6 +92,7 @@ class LiveRun:
             plan.max_items,
             self.order.log_levels,
             list(self.history.code[-1]["modules"]),
+            reseed,
         )
 
     def briefing(self, known: Mapping[str, Value], processes: int) -> OpenStage:
@@ -96,8 +104,7 @@ class LiveRun:
             step.name,
             stage.role,
             changed,
-            # Only now, when the log has been written: a first segment takes a while to make.
-            self._published.publish(state) if self._published else {},
+            self._published.paths if self._published else {},
             stage.visit.items,
             step.items_key,
             step.result_key,
@@ -134,8 +141,6 @@ class LiveRun:
         assert self.machine.ending
         status, reason = self.machine.ending["status"], self.machine.ending["reason"]
         doomed = status == Status.COMPLETED and self._temporary
-        if self._published:
-            self._published.publish({})
         with contextlib.suppress(Exception):
             self._summarize(status, reason)
             if self.left_files and not doomed:

@@ -27,7 +27,7 @@ class Supervisor:
     def __init__(self, caller: Channel) -> None:
         self._caller = caller
         self._reactor = Reactor()
-        self._segments = SegmentManager()
+        self._segments = SegmentManager(self._reactor)
         self._engine = Engine(self._make_pool, caller.send, self._segments)
         self._reactor.watch_channel(caller, self._listen)
         self._signals, wakeup = os.pipe()

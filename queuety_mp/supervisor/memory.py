@@ -2,12 +2,16 @@
 
 import contextlib
 import os
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Callable, Mapping
+from typing import TYPE_CHECKING, Any
 
 from queuety_mp.records import Value
 from queuety_mp.store.folder import RunFolder
 from queuety_mp.store.segments import SHARED_MEMORY, forget_segment, record_segment
+from queuety_mp.wire.reactor import Doorbell, Reactor
+
+if TYPE_CHECKING:
+    from concurrent.futures import Future, ThreadPoolExecutor
 
 # Past this, a second copy costs more than it gives: workers map the checkpoint file instead,
 # whose pages the kernel shares between them in the same way.
@@ -17,8 +21,19 @@ LARGEST_SEGMENT = 1 << 27
 class SegmentManager:
     """A `SharedMemoryManager`, started when the first segment is wanted."""
 
-    def __init__(self) -> None:
+    def __init__(self, reactor: Reactor) -> None:
         self._manager: Any = None
+        self._thread: ThreadPoolExecutor | None = None
+        self._doorbell = Doorbell(reactor)
+
+    def submit(self, job: Callable[[], None]) -> "Future[None]":
+        """Segments are slow to make and free, so a thread does that, and then wakes the loop."""
+        from concurrent.futures import ThreadPoolExecutor
+
+        self._thread = self._thread or ThreadPoolExecutor(1, "queuety-memory")
+        future = self._thread.submit(job)
+        future.add_done_callback(lambda _: self._doorbell.ring())
+        return future
 
     def copy(self, folder: RunFolder, value: Value) -> Any:
         """A segment that holds the value's file, or None if workers should map the file."""
@@ -58,6 +73,9 @@ class SegmentManager:
             dispatch(connection, None, method, (name,))
 
     def close(self) -> None:
+        if self._thread:
+            self._thread.shutdown()
+            self._thread = None
         if self._manager:
             self._manager.shutdown()
             self._manager = None
@@ -70,16 +88,31 @@ class PublishedState:
         self._manager = manager
         self._folder = folder
         self._segments: dict[str, Any] = {}
+        self._job: Future[None] | None = None
 
-    def publish(self, state: Mapping[str, Value]) -> dict[str, str]:
-        """Returns, for each file that has a segment, the segment's path."""
+    @property
+    def paths(self) -> dict[str, str]:
+        """For each file that has a segment, the segment's path."""
+        return {file: f"{SHARED_MEMORY}/{s.name}" for file, s in self._segments.items() if s}
+
+    def publish(self, state: Mapping[str, Value]) -> bool:
+        """Whether the segments hold this state and no more. If not, that has been set in hand."""
+        if self._job:
+            if not self._job.done():
+                return False
+            self._job.result()
         wanted = {value.file: value for value in state.values() if value.file}
+        if wanted.keys() == self._segments.keys():
+            return True
+        self._job = self._manager.submit(lambda: self._replace(wanted))
+        return False
+
+    def _replace(self, wanted: Mapping[str, Value]) -> None:
         for file in self._segments.keys() - wanted.keys():
             if segment := self._segments.pop(file):
                 self._manager.release(self._folder, segment)
         for file in wanted.keys() - self._segments.keys():
             self._segments[file] = self._manager.copy(self._folder, wanted[file])
-        return {file: f"{SHARED_MEMORY}/{s.name}" for file, s in self._segments.items() if s}
 
 
 def _start_manager() -> Any:

@@ -124,7 +124,8 @@ class Scheduler:
         elif shares:
             hosts = [member for member in busy if member.shares and not member.leaving]
             member = min(hosts, key=lambda member: len(member.tickets), default=None)
-        if member is None:
+        # A new worker boots while the state is being published.
+        if member is None or not (member.knows(run) or run.publish()):
             return False
         member.shares = shares
         self._lease(run, member, processes, now)

@@ -87,6 +87,7 @@ class OpenRun(NamedTuple):
     max_items: int
     log_levels: Mapping[str, int]
     own_modules: Sequence[str]  # their files, for workers that share no filesystem with us
+    reseed: bool  # another worker has had the code's random generators as they were stored
     remote: bool = False  # `folder` is a cache on another machine, filled on demand
 
 

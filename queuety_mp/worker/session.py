@@ -4,6 +4,7 @@ import contextlib
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
+from queuety_mp.codec.generators import Reseeding
 from queuety_mp.codec.items import ItemReader
 from queuety_mp.codec.quick import Familiar
 from queuety_mp.records import Items, Span
@@ -42,6 +43,7 @@ class Session:
     def load(self) -> None:
         if self._code is None:
             self._code = self.codec.load_code()
+            self._reseeding = Reseeding(self.codec.generators if self.run.reseed else ())
 
     def handler(self, task: Task) -> Handler:
         step, role = self.stage.step, self.stage.role
