@@ -171,3 +171,11 @@ def test_threads_may_share_a_run():
     run = qmp.workflow("w").then(count).dispatch({"n": 0})
     with ThreadPoolExecutor(8) as threads:
         assert list(threads.map(lambda _: run.result(), range(8))) == [{"n": 1000}] * 8
+
+
+def test_runs_that_take_turns_on_a_worker_still_get_batches(monkeypatch):
+    monkeypatch.setenv("QUEUETY_MP_CPUS", "1")
+    flow = qmp.workflow("w").for_each("xs", lambda state, x, index: x, "out")
+    for run in [flow.dispatch({"xs": range(200_000)}) for _ in range(3)]:
+        assert run.wait() == "completed"
+        assert sum(1 for _ in run._folder.records()) < 1000

@@ -206,6 +206,17 @@ def test_from_step_redoes_that_step_and_all_after_it(ledger):
     assert ledger.lines() == list("abcbc")
 
 
+def test_a_finished_for_each_cannot_be_given_another_result_key():
+    def flow(result_key):
+        steps = qmp.workflow("w").for_each("xs", lambda state, x, index: x, result_key, name="copy")
+        return steps.then(lambda state: state["missing"])
+
+    run = flow("old").dispatch({"xs": [1]})
+    assert run.wait() == "failed"
+    with pytest.raises(qmp.RunConflict, match="has stored 'old' and now names 'new'"):
+        qmp.retry_workflow(run.id, flow("new"))
+
+
 def test_steps_that_no_longer_line_up_are_refused_and_from_step_is_the_way_on():
     def load(state):
         return {"x": 1}

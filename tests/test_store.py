@@ -2,12 +2,15 @@
 
 import json
 import os
+import re
+import resource
 import shutil
 import stat
 import subprocess
 import sys
 from pathlib import Path
 
+import census
 import numpy as np
 import pytest
 from support import ROOT, cli, python, script, wait_until, write
@@ -175,8 +178,30 @@ def test_a_full_disk_gives_a_clear_error_and_a_resumable_run(size, ledger):
     """)
     assert "cannot write to the store" in done.stdout
     assert "No space left on device" in done.stdout
-    assert " saved.\nTo go on: " in done.stdout  # how many fitted depends on the batching
+    saved = re.search(r"(\d+) results? (?:is|are) saved.\nTo go on: ", done.stdout)
+    assert 0 < int(saved[1]) <= 4 * 2**20 // size
+    assert f": {saved[1]} of {12_000_000 // size} done" in done.stderr, "it is not what was kept"
     assert done.stdout.endswith(f"True {12_000_000 // size}\n")
+
+
+def test_a_value_stays_if_its_replacement_could_not_be_logged(flag, ledger):
+    def replace(state):
+        ledger.add()
+        flag.wait()
+        return {"blob": b"new" * 100_000}
+
+    run = qmp.workflow("w").then(replace).dispatch({"blob": b"old" * 100_000})
+    ledger.wait_for(1)
+    (supervisor,) = census.supervisors()
+    full = os.path.getsize(run._folder.log_path) + 1
+    supervisor.rlimit(resource.RLIMIT_FSIZE, (full, full))
+    flag.set()
+    with pytest.raises(qmp.WorkflowInterrupted, match="File too large"):
+        run.result()
+    client.dismiss_supervisor()
+    wait_until(lambda: not census.supervisors())
+    assert qmp.get_run(run.id).state() == {"blob": b"old" * 100_000}
+    assert qmp.resume_workflow(run.id).result() == {"blob": b"new" * 100_000}
 
 
 def test_200_mb_of_state_with_64_mb_of_shared_memory():
