@@ -13,7 +13,7 @@ from concurrent.futures import ThreadPoolExecutor
 import census
 import psutil
 import pytest
-from support import Ledger, cli, hang, is_alive, python, script, spawn, wait_until, write
+from support import ROOT, Ledger, cli, hang, is_alive, python, script, spawn, wait_until, write
 
 import queuety_mp as qmp
 
@@ -170,6 +170,28 @@ def test_commands_end_when_their_workers_die_with_nobody_left_to_bury_them():
         caller.kill()
         wait_until(lambda: not census.descendants(), seconds=10)
     qmp.list_runs()  # sweeps shared memory
+
+
+def test_a_worker_that_boots_after_its_supervisor_has_died_does_no_work(ledger, flag, monkeypatch):
+    gate = f"""
+        import sys
+        if "worker.main" in " ".join(sys.orig_argv):
+            from support import Flag, Ledger
+            Ledger("booting").add()
+            Flag({flag.path!r}).wait()
+    """
+    site = os.path.dirname(write("site/sitecustomize.py", gate))
+    monkeypatch.setenv("PYTHONPATH", f"{site}:{ROOT / 'tests'}")
+    monkeypatch.setenv("QUEUETY_MP_START_METHOD", "spawn")
+    with spawn(script("qmp.workflow('w').then(lambda state: Ledger().add() or hang()).run()")):
+        Ledger("booting").wait_for(1)
+        elders = census.supervisors() + census.templates()
+        for process in elders:
+            process.suspend()
+        census.kill(elders)
+    flag.set()
+    wait_until(lambda: not census.descendants(), seconds=10)
+    assert ledger.lines() == []
 
 
 def test_resume_waits_for_a_killed_callers_run_to_stop(ledger, flag, only_run):

@@ -2,6 +2,7 @@
 
 import fcntl
 import os
+import select
 import signal
 
 
@@ -16,6 +17,11 @@ def signal_group_when_broken(fd: int, signal_number: int) -> None:
         fcntl.fcntl(fd, fcntl.F_SETOWN, -os.getpgrp())
         fcntl.fcntl(fd, fcntl.F_SETSIG, signal_number)
         fcntl.fcntl(fd, fcntl.F_SETFL, fcntl.fcntl(fd, fcntl.F_GETFL) | os.O_ASYNC)
+    # The kernel tells only of what happens from now on.
+    poller = select.poll()
+    poller.register(fd, select.POLLHUP)
+    if poller.poll(0):
+        os.killpg(0, signal_number)
 
 
 def kill_group_on_exit() -> None:
