@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import sys
 
 import psutil
 
@@ -18,13 +19,25 @@ def descendants():
     return found
 
 
-def _running(module):
+def _with_argument(part):
     found = []
     for process in descendants():
         with contextlib.suppress(psutil.Error):
-            if any(f"from queuety_mp.{module} import" in word for word in process.cmdline()):
+            if any(part in word for word in process.cmdline()):
                 found.append(process)
     return found
+
+
+def _running(module):
+    return _with_argument(f"from queuety_mp.{module} import")
+
+
+def pythons():
+    return _with_argument(sys.executable)
+
+
+def managers():
+    return _with_argument("from multiprocessing.spawn import")
 
 
 def supervisors():

@@ -69,7 +69,7 @@ JOB = f"""
     )
     flow.run({{"turn": 0, "total": 0, "a": 0, "b": 0, "c": 0}}, key="chaos")
 """
-VICTIMS = ("worker", "worker", "template", "supervisor", "caller", "all")
+VICTIMS = ("worker", "worker", "template", "supervisor", "caller", "all", "every python")
 
 
 def one_run(chance):
@@ -111,13 +111,16 @@ def strike(victim, caller, chance):
     if victim == "caller":
         caller.kill()
         return True
-    find = {
+    one_of = {
         "worker": census.workers,
         "template": census.templates,
         "supervisor": census.supervisors,
     }
-    targets = find.get(victim, census.descendants)()
-    census.kill(targets if victim == "all" else chance.sample(targets, min(1, len(targets))))
+    # Killing every Python, as pkill does, leaves the handlers' commands for the product to end.
+    all_of = {"all": census.descendants, "every python": census.pythons}
+    targets = (one_of | all_of)[victim]()
+    chance.shuffle(targets)
+    census.kill(targets[:1] if victim in one_of else targets)
     return bool(targets)
 
 

@@ -202,7 +202,7 @@ def test_large_state_is_in_a_segment_which_is_freed_when_replaced():
 def test_a_run_that_waits_for_shared_memory_holds_up_no_other():
     flow = qmp.workflow("w").then(lambda state: {"size": len(state["blob"])})
     flow.run({"blob": bytes(10**6)})
-    (manager,) = [p for p in census.descendants() if "spawn_main" in " ".join(p.cmdline())]
+    (manager,) = census.managers()
     manager.suspend()
     try:
         held_up = flow.dispatch({"blob": bytes(10**6)})
