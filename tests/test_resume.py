@@ -471,6 +471,29 @@ def test_a_dry_run_spares_the_scripts_output_and_a_package_script_loads():
     assert Path("out.txt").read_text() == "1.0\n"
 
 
+def test_loading_todays_code_replaces_only_the_files_that_the_script_finishes():
+    job = script("""
+        import pathlib
+        with open("with.txt", "w") as file:
+            file.write("before")
+        open("dropped.txt", "wb").write(b"before")
+        pathlib.Path("path.txt").write_text("before")
+        assert len({open(f"{name}.txt").read() for name in ("with", "dropped", "path")}) == 1
+        def main():
+            left_open = open("open.txt", "w")
+            with open("out.txt", "w") as out:
+                print(qmp.map(abs, [-1], key="k"), file=out)
+            left_open.write("[1]\\n")
+        main()
+    """)
+    python(job)
+    Path(job).write_text(Path(job).read_text().replace("before", "after"))
+    for flags, finished in [(["--dry-run"], "before"), ([], "after")]:
+        cli("retry", "k", "--from", "abs", "--workflow", job, *flags)
+        assert {Path(f"{n}.txt").read_text() for n in ("with", "dropped", "path")} == {finished}
+        assert Path("out.txt").read_text() == Path("open.txt").read_text() == "[1]\n"
+
+
 def test_mending_a_maps_function_keeps_its_options(only_run):
     with pytest.raises(ZeroDivisionError):
         qmp.map(lambda item: 1 / item, [0], max_attempts=3, backoff=[0], retry_on=KeyError)

@@ -1,19 +1,18 @@
 """Loads a workflow from `FILE.py:NAME` or `MODULE:NAME`, without letting the file start a run."""
 
-import builtins
 import contextlib
 import functools
 import importlib.util
-import io
 import os
 import sys
 import traceback
 import types
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from queuety_mp.api import launch, origin
 from queuety_mp.api.builder import Workflow
+from queuety_mp.cli.sparing import drop_unfinished
 from queuety_mp.codec.modules import THIS_PACKAGE, place
 from queuety_mp.errors import DefinitionError
 from queuety_mp.text import suggestion
@@ -89,22 +88,6 @@ def _package_of(path: str) -> str | None:
     return ".".join(reversed(names)) or None
 
 
-@contextlib.contextmanager
-def sparing_files() -> Iterator[None]:
-    """A dry run still loads the script, which may open its output for writing before its run."""
-    real = open
-
-    def spare(file: Any, mode: str = "r", *arguments: Any, **options: Any) -> Any:
-        overwrites = "w" in mode and not isinstance(file, int) and os.path.isfile(file)
-        return real(os.devnull if overwrites else file, mode, *arguments, **options)
-
-    builtins.open = io.open = spare
-    try:
-        yield
-    finally:
-        builtins.open = io.open = real
-
-
 def _execute(source: bytes, path: str, module: types.ModuleType) -> None:
     exec(compile(source, path, "exec", dont_inherit=True), vars(module))
 
@@ -123,6 +106,7 @@ def _load_module(name: str) -> tuple[types.ModuleType, launch.Job | None]:
 
 def _until_first_run(execute: Callable[[], object], source: str) -> launch.Job | None:
     def stop(job: launch.Job | None) -> NoReturn:
+        drop_unfinished()
         raise _ReachedARun(job)
 
     launch.intercept = stop

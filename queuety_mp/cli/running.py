@@ -15,7 +15,8 @@ from queuety_mp.api.run import Run, find_folder
 from queuety_mp.cli.common import EXIT_STATUS, describe_all, show_runs, store_option
 from queuety_mp.cli.exporting import as_json
 from queuety_mp.cli.inputs import build_state
-from queuety_mp.cli.loading import load, sparing_files
+from queuety_mp.cli.loading import load
+from queuety_mp.cli.sparing import sparing_files
 from queuety_mp.errors import DefinitionError, RunNotFound
 from queuety_mp.records import Form, Status
 from queuety_mp.store.folder import RunFolder
@@ -142,7 +143,7 @@ def _continue(
     today = None
     if target:
         reader.use_stored_path()
-        with sparing_files() if dry_run else contextlib.nullcontext():
+        with sparing_files(even_finished=dry_run):
             today = load(target, cwd=folder.header.cwd, argv=first["argv"])
         if target.endswith(".py") and first["call"] > 1 and not _is_plainly(today, folder):
             raise DefinitionError(
