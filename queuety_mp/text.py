@@ -6,6 +6,7 @@ from collections.abc import Iterable
 _CONTROLS = [*range(0x20), *range(0x7F, 0xA0), *range(0x202A, 0x202F), *range(0x2066, 0x206A)]
 _ESCAPES = {code: ascii(chr(code))[1:-1] for code in [*_CONTROLS, *range(0xD800, 0xE000)]}
 _ESCAPES_KEEPING_LAYOUT = {code: shown for code, shown in _ESCAPES.items() if code not in (9, 10)}
+_ROUNDS_TO_1000 = 999.5  # at three figures, which would be written 1e+03
 
 
 def printable(text: str, *, multiline: bool = False) -> str:
@@ -38,16 +39,16 @@ def suggestion(wrong: object, choices: Iterable[str]) -> str:
 
 def byte_size(size: float) -> str:
     for unit in ("B", "kB", "MB", "GB"):
-        if size < 1000:
+        if size < _ROUNDS_TO_1000:
             return f"{size:.3g} {unit}"
         size /= 1000
     return f"{size:.3g} TB"
 
 
 def duration(seconds: float) -> str:
-    if seconds < 0.001:
+    if seconds * 1e6 < _ROUNDS_TO_1000:
         return f"{seconds * 1e6:.3g} µs"
-    if seconds < 1:
+    if seconds * 1e3 < _ROUNDS_TO_1000:
         return f"{seconds * 1e3:.3g} ms"
     if seconds < 60:
         return f"{seconds:.3g} s"

@@ -13,6 +13,7 @@ import pytest
 from support import cli, hang, python, script, spawn
 
 import queuety_mp as qmp
+from queuety_mp.text import byte_size, duration
 
 SLOW = """
     def work(state, item, index):
@@ -51,6 +52,17 @@ def test_a_terminal_shows_counts_and_pace_and_a_resumed_run_starts_from_its_save
     assert re.search(r"done, \d running.*\d/s, \d+ s left", second)
     counts = [int(count) for count in re.findall(r"(\d+)/90 done", second)]
     assert (min(counts) >= 40, counts[-1]) == (True, 90)
+
+
+def test_list_keeps_each_run_to_one_line_of_the_terminal():
+    qmp.workflow("w" * 40).then(lambda state: None, name="s" * 100).run()
+    _, line = on_a_terminal("-m", "queuety_mp", "list").splitlines()
+    assert (len(line), line[-4:]) == (120, "s...")
+
+
+def test_figures_just_under_a_unit_round_up_to_it():
+    assert [byte_size(999_400), byte_size(999_700)] == ["999 kB", "1 MB"]
+    assert [duration(0.0009997), duration(0.9997)] == ["1 ms", "1 s"]
 
 
 def test_what_is_printed_under_the_bars_stays_on_the_screen():

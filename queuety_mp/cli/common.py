@@ -1,5 +1,7 @@
 """What the commands share."""
 
+import shutil
+import sys
 import time
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -82,7 +84,11 @@ def show_runs(runs: Iterable[dict[str, Any]], *, err: bool = False) -> None:
                 _progress(run),
             )
         )
-    click.echo(columns(rows), err=err)
+    stream, lines = sys.stderr if err else sys.stdout, columns(rows).split("\n")
+    if stream.isatty():
+        width = shutil.get_terminal_size().columns
+        lines = [line if len(line) <= width else f"{line[: width - 3]}..." for line in lines]
+    click.echo("\n".join(lines), err=err)
 
 
 def _progress(run: dict[str, Any]) -> str:
