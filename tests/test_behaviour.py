@@ -5,7 +5,7 @@ import collections
 import dataclasses
 import enum
 import time
-from pathlib import Path
+from pathlib import Path, PurePosixPath
 
 import numpy as np
 import pytest
@@ -264,6 +264,19 @@ def test_keys_and_step_names_may_be_the_scripts_string_enums(anywhere):
     assert flow.then(lambda state: 1 / 0).then(lambda state: None, Name.END).run(**anywhere) == {
         "total": 1
     }
+
+
+def test_numbers_arrays_and_paths_keep_their_exact_types_there_and_back(anywhere):
+    grid = np.arange(6).reshape(2, 3)
+    arrays = [grid.astype(code) for code in ("?", "q", "e", "D", "U2", "M8[s]", "O")]
+    arrays += [grid.T, grid[:, ::2], np.array(1.5), np.zeros((0, 2))]
+    numbers = [np.float64("nan"), np.int64(-(2**63)), np.int32(3), np.uint8(255), np.True_]
+    paths = [Path("/a b/\udcff"), Path(), Path("//root"), Path("../up")]
+    for items in ([*arrays, *numbers] * 20, paths * 20, [*paths, PurePosixPath("pure"), "text"]):
+        outputs = qmp.map(lambda item: item, items, **anywhere)
+        assert list(map(repr, outputs)) == list(map(repr, items))
+        assert list(map(type, outputs)) == list(map(type, items))
+        assert all(each.flags.writeable for each in outputs if type(each) is np.ndarray)
 
 
 def test_small_arrays_and_objects_come_back_as_they_were(anywhere):

@@ -29,6 +29,7 @@ _NUMBERS = frozenset({int, float, bool, type(None)})
 _FLAT = _NUMBERS | {str}
 
 Page = tuple[Sequence[Any], bool]  # its entries, and whether any of them is encoded
+_StoredPage = tuple[Sequence[Any], bool | type]  # or the type to make of each entry
 
 
 def spool(codec: Codec, source: Iterable[Any], limit: int) -> tuple[Items, dict[str, int]]:
@@ -44,11 +45,20 @@ def spool(codec: Codec, source: Iterable[Any], limit: int) -> tuple[Items, dict[
         total += len(page[0])
         if total > limit:
             raise too_many
-        value = codec.encode(page, "items", 0 if pages else INLINE_LIMIT)
+        value = codec.encode(_compact(page), "items", 0 if pages else INLINE_LIMIT)
         if value.file:
             files[value.file] = value.size
         pages.append(value)
     return Items(total, starts, pages), files
+
+
+def _compact(page: Page) -> _StoredPage:
+    """Paths are slow to unpickle, so a worker makes only its own, from their text."""
+    entries, _ = page
+    kind = type(entries[0])
+    if kind.__module__.startswith("pathlib") and set(map(type, entries)) == {kind}:
+        return list(map(str, entries)), kind
+    return page
 
 
 def _pages(codec: Codec, source: Iterable[Any], files: dict[str, int]) -> Iterator[Page]:
@@ -130,17 +140,17 @@ class ItemReader:
     def __init__(self, codec: Codec, items: Items) -> None:
         self._codec = codec
         self._items = items
-        self._recent: dict[int, Page] = {}
+        self._recent: dict[int, _StoredPage] = {}
 
     def slices(self, start: int, stop: int) -> Iterator[Page]:
         """The entries from `start` to `stop`, a page at a time and not yet decoded."""
         while start < stop:
             number = bisect_right(self._items.starts, start) - 1
-            entries, encoded = self._page(number)
+            entries, form = self._page(number)
             first = self._items.starts[number]
             part = entries[start - first : stop - first]
             start += len(part)
-            yield part, encoded
+            yield (list(map(form, part)), False) if callable(form) else (part, form)
 
     def decode(self, entry: Any) -> Any:
         if type(entry) is bytes:
@@ -155,7 +165,7 @@ class ItemReader:
             items.extend(map(self.decode, entries) if encoded else entries)
         return items
 
-    def _page(self, number: int) -> Page:
+    def _page(self, number: int) -> _StoredPage:
         if number not in self._recent:
             if len(self._recent) >= _PAGES_KEPT:
                 del self._recent[next(iter(self._recent))]

@@ -12,7 +12,7 @@ from queuety_mp.codec import rebuild
 from queuety_mp.codec.definitions import Definitions
 from queuety_mp.codec.frozen import FROZEN
 from queuety_mp.codec.modules import is_library_module
-from queuety_mp.codec.reducers import is_array, reducer_for
+from queuety_mp.codec.reducers import Reducer, is_array, reducer_for
 
 _SMALL_ARRAY = 1 << 14
 _LOADING_HOOKS = (
@@ -25,6 +25,8 @@ _LOADING_HOOKS = (
     "__getattribute__",
     "__new__",
 )
+# Those whose every value a Python number holds exactly.
+_NUMPY_SCALARS = {"float64", "int64", "int32", "uint8", "bool", "bool_"}
 _BUILT_INS = (dict, list, set, frozenset, complex, bytearray, range)
 
 
@@ -37,9 +39,9 @@ class Familiar:
 
     def __init__(self, definitions: Definitions) -> None:
         self.kinds: set[type] = {*_BUILT_INS, *FROZEN}
-        self.arrays: set[type] = set()
+        self.numeric: dict[type, Reducer] = {}
         self.names: dict[int, Any] = {id(kind): NotImplemented for kind in _BUILT_INS}
-        self.names[id(rebuild.definition)] = NotImplemented
+        self.names[id(rebuild.definition)] = self.names[id(rebuild.array)] = NotImplemented
         self._definitions = definitions
         self._judged: set[Any] = set()
 
@@ -52,12 +54,29 @@ class Familiar:
                 self.names[id(obj)] = NotImplemented
         for kind in kinds:
             if is_array(kind):
-                self.arrays.add(kind)
+                self.numeric[kind] = _small_array
                 # Below protocol 5, an array is rebuilt through other names.
                 rebuilder = kind(0).__reduce__()[0]
                 self.names.update(dict.fromkeys([id(kind), id(rebuilder)], NotImplemented))
+            elif kind.__module__ == "numpy" and kind.__name__ in _NUMPY_SCALARS:
+                self.numeric[kind] = _scalar
+                self.names[id(kind)] = NotImplemented
             elif kind not in self.kinds and reducer_for(kind) is None and _loads_simply(kind):
                 self.kinds.add(kind)
+
+
+def _small_array(array: Any) -> Any:
+    """NumPy's own way pickles the dtype as an object, which costs more than all the rest."""
+    dtype = array.dtype
+    if array.nbytes >= _SMALL_ARRAY or not dtype.isnative:
+        raise Unfamiliar
+    if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.c_contiguous:
+        return rebuild.array, (dtype.char, array.shape, array.tobytes())
+    return array.__reduce__()
+
+
+def _scalar(number: Any) -> Any:
+    return type(number), (number.item(),)
 
 
 def _loads_simply(kind: type) -> bool:
@@ -73,13 +92,13 @@ class QuickPickler(pickle.Pickler):
         super().__init__(file, 3, fix_imports=False)
         self._kinds = familiar.kinds
         self._names = familiar.names
-        self._arrays = familiar.arrays
+        self._numeric = familiar.numeric
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) in self._kinds:
             return NotImplemented
         if id(obj) in self._names:
             return self._names[id(obj)]
-        if type(obj) in self._arrays and obj.nbytes < _SMALL_ARRAY and obj.dtype.isnative:
-            return obj.__reduce__()
+        if reducer := self._numeric.get(type(obj)):
+            return reducer(obj)
         raise Unfamiliar

@@ -53,6 +53,11 @@ def generator(made: object) -> None:
     scope.get().generators.append(made)
 
 
+def array(code: str, shape: tuple[int, ...], data: bytes) -> Any:
+    numpy = sys.modules.get("numpy") or importlib.import_module("numpy")
+    return numpy.ndarray(shape, code, data).copy()
+
+
 def attribute(module_name: str, name: str) -> Any:
     return getattr(importlib.import_module(module_name), name)
 
