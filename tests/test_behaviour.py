@@ -268,7 +268,7 @@ def test_keys_and_step_names_may_be_the_scripts_string_enums(anywhere):
 
 def test_numbers_arrays_and_paths_keep_their_exact_types_there_and_back(anywhere):
     grid = np.arange(6).reshape(2, 3)
-    arrays = [grid.astype(code) for code in ("?", "q", "e", "D", "U2", "M8[s]", "O")]
+    arrays = [grid.astype(code) for code in ("?", "i2", "e", "D", "U2", "M8[s]", "O")]
     arrays += [grid.T, grid[:, ::2], np.array(1.5), np.zeros((0, 2))]
     numbers = [np.float64("nan"), np.int64(-(2**63)), np.int32(3), np.uint8(255), np.True_]
     paths = [Path("/a b/\udcff"), Path(), Path("//root"), Path("../up")]

@@ -71,7 +71,7 @@ def _small_array(array: Any) -> Any:
     if array.nbytes >= _SMALL_ARRAY or not dtype.isnative:
         raise Unfamiliar
     if dtype.isbuiltin == 1 and dtype.kind in "biufc" and array.flags.c_contiguous:
-        return rebuild.array, (dtype.char, array.shape, array.tobytes())
+        return rebuild.array, (dtype.str, array.shape, array.tobytes())
     return array.__reduce__()
 
 
