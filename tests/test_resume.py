@@ -1,5 +1,6 @@
 """Going on after a kill or a failure, with the stored code or with today's."""
 
+import bz2
 import functools
 import json
 import os
@@ -390,10 +391,12 @@ def test_equal_input_is_the_same_in_any_process_and_a_set_keeps_its_order():
         class Model(pydantic.BaseModel):
             a: int
             b: set[str]
+        from sklearn.feature_extraction.text import TfidfVectorizer
         words = {f"word {i}" for i in range(50)}
         assert qmp.map(str.upper, words, key="set") == [word.upper() for word in words]
         state = {
             "words": words, "by word": {word: 1 for word in words}, "model": Model(a=1, b=words),
+            "vectorizer": TfidfVectorizer(stop_words=["the"]).fit(["the cat", "a dog"]),
             "frame": pandas.DataFrame({"a": [1.5], "b": ["x"]}), "array": numpy.arange(99_999),
         }
         def step(state):
@@ -473,24 +476,31 @@ def test_a_dry_run_spares_the_scripts_output_and_a_package_script_loads():
 
 def test_loading_todays_code_replaces_only_the_files_that_the_script_finishes():
     job = script("""
-        import pathlib
+        import bz2, pathlib
         with open("with.txt", "w") as file:
             file.write("before")
         open("dropped.txt", "wb").write(b"before")
         pathlib.Path("path.txt").write_text("before")
         assert len({open(f"{name}.txt").read() for name in ("with", "dropped", "path")}) == 1
+        def note(item, opener=open):
+            with opener("handler.txt", "w") as file:
+                return file.write("before") and item
         def main():
             left_open = open("open.txt", "w")
-            with open("out.txt", "w") as out:
-                print(qmp.map(abs, [-1], key="k"), file=out)
+            with open("out.txt", "w") as out, bz2.open("out.bz2", "wt") as packed:
+                print(qmp.map(note, [1], key="k"), file=out)
+                packed.write("packed")
             left_open.write("[1]\\n")
         main()
     """)
     python(job)
     Path(job).write_text(Path(job).read_text().replace("before", "after"))
     for flags, finished in [(["--dry-run"], "before"), ([], "after")]:
-        cli("retry", "k", "--from", "abs", "--workflow", job, *flags)
-        assert {Path(f"{n}.txt").read_text() for n in ("with", "dropped", "path")} == {finished}
+        cli("retry", "k", "--from", "note", "--workflow", job, *flags)
+        for name in ("with", "dropped", "path", "handler"):
+            assert Path(f"{name}.txt").read_text() == finished
+        assert bz2.decompress(Path("out.bz2").read_bytes()) == b"packed"
+        assert not list(Path().glob(".queuety-*"))
         assert Path("out.txt").read_text() == Path("open.txt").read_text() == "[1]\n"
 
 

@@ -12,7 +12,7 @@ from typing import Any, NoReturn
 
 from queuety_mp.api import launch, origin
 from queuety_mp.api.builder import Workflow
-from queuety_mp.cli.sparing import drop_unfinished
+from queuety_mp.cli.sparing import settle_files
 from queuety_mp.codec.modules import THIS_PACKAGE, place
 from queuety_mp.errors import DefinitionError
 from queuety_mp.text import suggestion
@@ -106,7 +106,7 @@ def _load_module(name: str) -> tuple[types.ModuleType, launch.Job | None]:
 
 def _until_first_run(execute: Callable[[], object], source: str) -> launch.Job | None:
     def stop(job: launch.Job | None) -> NoReturn:
-        drop_unfinished()
+        settle_files()
         raise _ReachedARun(job)
 
     launch.intercept = stop

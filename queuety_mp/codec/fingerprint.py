@@ -37,6 +37,7 @@ _NOISE = (
     "_hashable_values_",
     "_unhashable_values_",
 )
+_ADDRESS = "_stop_words_id"  # an id() that scikit-learn's vectorizers keep
 
 
 class TooLarge(Exception):
@@ -187,7 +188,10 @@ def _reduction(obj: Any) -> list[Any]:
         return [type(obj)]  # it cannot travel either, unless the run is inline
     if isinstance(reduced, str):
         return [reduced]
-    return [list(part) if isinstance(part, Iterator) else part for part in reduced[:5]]
+    parts = [list(part) if isinstance(part, Iterator) else part for part in reduced[:5]]
+    if len(parts) > 2 and type(parts[2]) is dict and _ADDRESS in parts[2]:
+        parts[2] = {name: value for name, value in parts[2].items() if name != _ADDRESS}
+    return parts
 
 
 def fingerprinted(items: Iterable[Any], digest: Any) -> Iterator[Any]:
