@@ -121,6 +121,7 @@ def test_heapq_cannot_change_a_shared_list_however_it_was_imported():
         writes = [
             lambda xs: heapq.heappush(xs, 0),
             lambda xs: heappop(xs),
+            lambda xs, pop=heappop: pop(xs),
             lambda xs: ordering.put(xs),
             lambda xs: __import__("heapq").heapreplace(xs, 9),
         ]
@@ -129,11 +130,12 @@ def test_heapq_cannot_change_a_shared_list_however_it_was_imported():
             writes[item](own)
             assert own != state["xs"] == [3, 1, 2]
             writes[item](state["xs"])
+        qmp.map(ordering.put, [[]])  # so that the worker has imported it already
         flow = qmp.workflow("w").then(lambda state: None).for_each("n", branch, "out", mode="all_settled")
-        out = flow.run({"xs": [3, 1, 2], "n": range(4)}, workers=1)["out"]
+        out = flow.run({"xs": [3, 1, 2], "n": range(5)}, workers=1)["out"]
         print(*(failure["error_type"] for failure in out["failures"]))
     """)
-    assert python(job).stdout.split() == ["StateError"] * 4
+    assert python(job).stdout.split() == ["StateError"] * 5
 
 
 def test_read_only_values_pass_for_plain_ones_and_their_copies_are():
@@ -146,6 +148,7 @@ def test_read_only_values_pass_for_plain_ones_and_their_copies_are():
         for own in (copy.deepcopy(shared), pickle.loads(pickle.dumps(shared))):
             own["list"][1].append(3)
         shared.copy()["new"] = 1
+        type(shared["list"])(shared["list"]).append(3)  # as dataclasses.asdict copies
         return shared, id(shared)
 
     outputs = branches(branch, {"config": config})

@@ -318,6 +318,46 @@ def test_an_async_branch_that_takes_its_worker_down_is_the_only_one_charged(trou
     )
 
 
+def test_the_thread_of_an_async_branch_that_timed_out_is_gone_before_its_retry(ledger, flag):
+    def download():
+        ledger.add(os.getpid())
+        hang()
+
+    async def branch(state, item, index):
+        attempt = qmp.current().attempt
+        if item == "stuck" and attempt == 1:
+            await asyncio.to_thread(download)
+        if item == "stuck":
+            flag.set()
+            return is_alive(ledger.lines()[0])
+        assert attempt > 1  # so as to be in flight, with time left, at the other's timeout
+        return await asyncio.to_thread(flag.wait)
+
+    flow = qmp.workflow("w", timeout=3, grace=0.1, max_attempts=3, backoff=[2]).for_each(
+        "items", branch, "out", concurrency=2
+    )
+    stuck, _ = flow.run({"items": ["stuck", "patient"]}, workers=1)["out"]["results"]
+    assert (stuck["output"], stuck["attempts"], len(ledger.lines())) == (False, 2, 1)
+
+
+def test_async_branches_do_not_wait_for_each_others_threads(ledger):
+    async def branch(item):
+        await asyncio.to_thread(lambda: ledger.add() or ledger.wait_for(40))
+        return item
+
+    assert qmp.map(branch, range(40), concurrency=40, workers=1) == list(range(40))
+
+
+def test_a_branch_that_cancels_every_task_in_its_loop_cannot_hang_the_run():
+    async def branch(state, item, index):
+        if item == 0:
+            for task in asyncio.all_tasks() - {asyncio.current_task()}:
+                task.cancel()
+
+    flow = qmp.workflow("w").for_each("items", branch, "out", concurrency=9)
+    assert flow.run({"items": range(9)}, workers=1)["out"]["succeeded"] == 9
+
+
 def test_async_losers_are_cancelled_and_their_threads_go_too(ledger):
     async def branch(item):
         if item == "winner":

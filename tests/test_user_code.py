@@ -3,19 +3,22 @@
 import json
 import logging
 import os
+import random
 import socket
 import sqlite3
 import subprocess
 import sys
 import tempfile
 import time
+import uuid
 import warnings
 from pathlib import Path
 
 import census
+import numpy as np
 import psutil
 import pytest
-from support import cli, python, script, wait_until, write
+from support import Ledger, cli, python, script, wait_until, write
 
 import queuety_mp as qmp
 from queuety_mp.pool.cpus import cgroup_cpus
@@ -277,8 +280,10 @@ GENERATORS = """
     plain, modern, legacy = random.Random(1), numpy.random.default_rng(2), numpy.random.RandomState(3)
     bits, parent = numpy.random.PCG64(4), numpy.random.default_rng(5)
     bound, holder = random.Random(6).random, types.SimpleNamespace(rng=numpy.random.default_rng(7))
+    sequence = numpy.random.SeedSequence(9)
     def draws(given):
         made = [plain, modern, legacy, numpy.random.Generator(bits), parent.spawn(1)[0], holder.rng]
+        made.append(numpy.random.default_rng(sequence.spawn(1)[0]))
         return [bound(), *(generator.random() for generator in [*made, given])]
     draw = functools.partial(draws, random.Random(8))
 """
@@ -291,9 +296,61 @@ def test_no_two_workers_repeat_the_stream_of_a_scripts_own_generator():
         Ledger().wait_for(3)
         return draw()
     drawn = sum(qmp.map(meet_and_draw, range(3), concurrency=3), [])
-    assert len(set(drawn)) == 24, drawn
+    assert len(set(drawn)) == 27, drawn
     """
     python(script(GENERATORS + job))
+
+
+def in_step(draw, count=3):
+    """A handler whose first calls all wait for each other, and so are in different workers."""
+    arrivals = Ledger(uuid.uuid4().hex)
+    return lambda item: arrivals.add() or (arrivals.wait_for(count) and draw(item))
+
+
+def test_generators_made_one_for_each_item_or_handler_keep_their_seeds():
+    def seeded():
+        return [random.Random(seed) for seed in range(3)]
+
+    generators, expected = seeded(), [generator.random() for generator in seeded()]
+    assert qmp.map(in_step(lambda n: generators[n].random()), range(3), concurrency=3) == expected
+    group = [lambda state, n=n, own=own: {str(n): own.random()} for n, own in enumerate(seeded())]
+    assert sorted(qmp.workflow("w").parallel(group).run().values()) == sorted(expected)
+
+
+def test_a_seed_that_one_run_sets_does_not_reach_the_next():
+    qmp.map(in_step(lambda _: random.seed(0) or np.random.seed(0), 2), range(2))
+    drawn = qmp.map(in_step(lambda _: [random.random(), np.random.rand()], 2), range(2))
+    assert len({*drawn[0], *drawn[1]}) == 4
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        "sys.stdout.close()",
+        "sys.stdout = open(os.devnull, 'w')",
+        "os.dup2(os.open(os.devnull, os.O_WRONLY), 1)",
+        "os.close(1)",
+        "logging.basicConfig(filename='own.log', force=True)",
+        "logging.disable()",
+        "warnings.simplefilter('error')",
+        "warnings.filterwarnings('ignore')",
+    ],
+)
+def test_a_run_that_redirects_or_silences_its_worker_does_not_affect_the_next(change):
+    job = script(f"""
+        import logging, warnings
+        def disturb(item):
+            {change}
+        def speak(item):
+            print("printed"), logging.warning("logged"), warnings.warn("warned")
+            return os.getpid()
+        qmp.map(disturb, [0])
+        assert qmp.map(speak, [0]) == qmp.map(lambda item: os.getpid(), [0]), "it was not kept warm"
+    """)
+    done = python(job)
+    assert done.stdout == "printed\n"
+    assert "logged\n" in done.stderr
+    assert "UserWarning: warned" in done.stderr
 
 
 def test_a_random_state_that_is_only_copied_gives_the_same_numbers_in_every_worker():

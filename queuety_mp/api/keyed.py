@@ -76,5 +76,7 @@ def _counts(history: History) -> str:
         return "nothing done yet"
     fanouts = [step for step in steps if step["total"] > 1]
     step = (fanouts or steps)[-1] if history.completed else steps[-1]
+    if not step["total"]:
+        return f"at step {step['name']}"
     failed = f", {step['failed']:,} failed" if step["failed"] else ""
     return f"{step['name']}: {step['done']:,} of {step['total']:,} done{failed}"

@@ -32,7 +32,6 @@ class Codec:
         self.definitions = definitions or Definitions()
         self.modules: dict[str, types.ModuleType] = {}
         self.sources: dict[str, list[str]] = {}
-        self.generators: list[Any] = []  # the random ones that came with the code
         self.reads_only = False  # no handler will be given what it decodes
         self._unloaded = list(stored_code)
         self._seek = seek

@@ -27,7 +27,7 @@ def path_to(culprit: object, roots: Mapping[str, object], definitions: Definitio
         if id(obj) not in seen:
             seen[id(obj)] = obj
             with contextlib.suppress(Exception):
-                parts = _parts(obj, definitions)
+                parts = parts_of(obj, definitions)
                 queue.extend((path + way, part) for way, part in parts if type(part) not in SCALARS)
     return next(iter(roots))
 
@@ -43,7 +43,8 @@ def closed_over(function: types.FunctionType) -> Iterator[tuple[str, Any]]:
             yield name, cell.cell_contents
 
 
-def _parts(obj: Any, definitions: Definitions) -> Iterator[tuple[str, object]]:
+def parts_of(obj: Any, definitions: Definitions) -> Iterator[tuple[str, object]]:
+    """What travels with an object, each with how the way to it is written."""
     if isinstance(obj, dict):
         yield from ((f"[{clip(repr(key), 40)}]", value) for key, value in obj.items())
     elif isinstance(obj, list | tuple | set | frozenset | deque):

@@ -19,7 +19,10 @@ def _read_only(methods: str) -> Callable[[type], type]:
     def apply(cls: type) -> type:
         for name in methods.split():
             setattr(cls, name, refuse_write)
-        cls.__name__ = cls.__bases__[0].__name__  # as reprs and messages show it
+        (plain,) = cls.__bases__
+        cls.__name__ = plain.__name__  # as reprs and messages show it
+        # `type(value)(value)` is a copy too.
+        cls.__new__ = lambda _, *arguments, **options: plain(*arguments, **options)  # type: ignore[assignment,method-assign]
         return cls
 
     return apply
@@ -71,16 +74,18 @@ def freeze(value: Any, done: dict[int, Any]) -> Any:
     if id(value) in done:
         return done[id(value)]
     if kind is set:
-        return done.setdefault(id(value), FrozenSet(value))
+        members = done[id(value)] = set.__new__(FrozenSet)
+        set.update(members, value)
+        return members
     if kind not in (dict, list, tuple):
         raise CannotFreeze
     flat = SCALARS.issuperset(map(type, value.values() if kind is dict else value))
     if kind is tuple:
         return value if flat else tuple(freeze(each, done) for each in value)
     if kind is list:
-        items = done[id(value)] = FrozenList()
+        items = done[id(value)] = list.__new__(FrozenList)
         list.extend(items, value if flat else [freeze(each, done) for each in value])
         return items
-    mapping = done[id(value)] = FrozenDict()
+    mapping = done[id(value)] = dict.__new__(FrozenDict)
     dict.update(mapping, value if flat else {k: freeze(v, done) for k, v in value.items()})
     return mapping

@@ -20,7 +20,6 @@ class Scope(Protocol):
 
     modules: dict[str, types.ModuleType]
     sources: dict[str, list[str]]
-    generators: list[Any]
 
     def definition(self, key: str) -> Any: ...
     def lazy_results(self, fanout: Sequence[Any]) -> Any: ...
@@ -47,10 +46,6 @@ def module(name: str, attributes: dict[str, Any]) -> types.ModuleType:
 
 def source(filename: str, lines: list[str]) -> None:
     scope.get().sources.setdefault(filename, lines)
-
-
-def generator(made: object) -> None:
-    scope.get().generators.append(made)
 
 
 def array(code: str, shape: tuple[int, ...], data: bytes) -> Any:

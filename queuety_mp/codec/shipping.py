@@ -11,7 +11,6 @@ from queuety_mp.codec import rebuild
 from queuety_mp.codec.blobs import Spill
 from queuety_mp.codec.classes import own_annotations, reduce_class
 from queuety_mp.codec.definitions import Definitions
-from queuety_mp.codec.generators import generator_kinds
 from queuety_mp.codec.modules import imported_by, is_library
 from queuety_mp.codec.pickler import NAMED_KINDS, DataPickler
 
@@ -49,7 +48,6 @@ class CodePickler(DataPickler):
         self.globals: dict[str, Any] = {}  # those of scripts, as shipped
         self._later: list[_Call] = []
         self._hooks: list[_Call] = []
-        self._generator_kinds = generator_kinds()
         self.source_files: set[str] = set()
 
     def dump_code(self, code: object) -> None:
@@ -63,11 +61,6 @@ class CodePickler(DataPickler):
         if later:
             return rebuild.last, (later, _Deferred(self))
         return rebuild.last, (self._hooks, dict(self.definitions.by_key))
-
-    def reducer_override(self, obj: Any) -> Any:
-        if issubclass(type(obj), self._generator_kinds):
-            self._later.append(_Call(rebuild.generator, obj))
-        return super().reducer_override(obj)
 
     def _refer(self, obj: Any, key: str) -> Any:
         return self._by_value(obj)

@@ -25,6 +25,7 @@ from queuety_mp.wire.messages import (
     Gone,
     Imported,
     Labelled,
+    Lingering,
     Outcome,
     Said,
     Task,
@@ -35,6 +36,7 @@ from queuety_mp.wire.reactor import Reactor
 _CLOCK_MARGIN = 0.001
 _HARVEST_SECONDS = 0.045
 _MEMORY_POLL = 0.05
+_AboutLease = Began | Labelled | Lingering | Outcome | Ended
 
 
 class _Lease:
@@ -198,14 +200,16 @@ class WorkerProcess:
         for message in messages:
             if isinstance(message, Imported):
                 self._on_imported(message.files)
-            elif not isinstance(message, Began | Labelled | Outcome | Ended):
+            elif not isinstance(message, _AboutLease):
                 self._events.append(message)  # type: ignore[arg-type]
             elif lease := self._leases.get(message.ticket):
                 self._hear_of(lease, message)
 
-    def _hear_of(self, lease: _Lease, message: Began | Labelled | Outcome | Ended) -> None:
+    def _hear_of(self, lease: _Lease, message: _AboutLease) -> None:
         if isinstance(message, Labelled):
             lease.labelled = message
+        elif isinstance(message, Lingering):
+            lease.stuck, lease.fault = message.fault, lease.timed_out()
         elif self._stopping:
             # What a stopped branch goes on to return is not a result.
             lease.stuck = message.fault if isinstance(message, Ended) else lease.stuck
@@ -267,6 +271,8 @@ class WorkerProcess:
         elif lease.cancelled_at is None:
             lease.cancelled_at = now
             self._channel.send(Cancel(lease.task.ticket))
+        elif lease.fault:  # only the worker's death stops its thread; the others run again
+            self._halt(0)
         else:  # the event loop is stuck, and any of its branches may be why
             for each in self._leases.values():
                 each.fault = Fault(Cause.NEIGHBOUR, "a branch in its worker could not be cancelled")

@@ -29,6 +29,7 @@ class Member:
         self.tickets: set[int] = set()
         self.shares = False  # its leases are async, and more may join them
         self.used = False
+        self.only_for: int | None = None  # the run whose handlers have spoilt it for others
         self.leaving = False
         self.tainted = False  # a branch was cancelled in it, and may have left a thread running
         self.idle_since = now
@@ -38,6 +39,10 @@ class Member:
     def knows(self, run: LiveRun) -> bool:
         told = self.told.get(run.number)
         return told is not None and told.stage is run.stage
+
+    def suits(self, run: LiveRun, *, unused: bool) -> bool:
+        worn = unused and self.used and not self.knows(run)
+        return not worn and self.only_for in (None, run.number)
 
 
 class Crew:
@@ -58,7 +63,7 @@ class Crew:
         if self.pool.limit is not None and slot >= self.pool.limit:
             return None
         member = staying.get(slot)
-        if member and unused and member.used and not member.knows(run):
+        if member and not member.suits(run, unused=unused):
             self.dismiss(member)
         if member is None or member.leaving:
             member = Member(slot, now)

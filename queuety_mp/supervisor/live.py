@@ -93,6 +93,7 @@ class LiveRun:
             self.order.log_levels,
             list(self.history.code[-1]["modules"]),
             reseed,
+            any(step.items_key is not None for step in plan.steps),
         )
 
     def briefing(self, known: Mapping[str, Value], processes: int) -> OpenStage:

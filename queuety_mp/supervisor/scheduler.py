@@ -80,6 +80,8 @@ class Scheduler:
             run.machine.stage.branches.trim(event.ticket)
             run.sizer.reset()
         else:
+            if event.spoilt:
+                lease.member.only_for = run.number
             self._end(event.ticket, event.fault, now)
 
     def lose(self, member: Member, now: float) -> None:

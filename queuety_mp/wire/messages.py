@@ -88,6 +88,7 @@ class OpenRun(NamedTuple):
     log_levels: Mapping[str, int]
     own_modules: Sequence[str]  # their files, for workers that share no filesystem with us
     reseed: bool  # another worker has had the code's random generators as they were stored
+    shares_state: bool  # some step's branches read the state
     remote: bool = False  # `folder` is a cache on another machine, filled on demand
 
 
@@ -158,9 +159,17 @@ class Trimmed(NamedTuple):
     ticket: int
 
 
+class Lingering(NamedTuple):
+    """An async branch has been cancelled, but a thread of its own is still running."""
+
+    ticket: int
+    fault: Fault
+
+
 class Ended(NamedTuple):
     ticket: int
     fault: Fault | None = None
+    spoilt: bool = False  # it changed the worker in a way that another run would notice
 
 
 class Said(NamedTuple):

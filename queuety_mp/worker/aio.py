@@ -4,20 +4,17 @@ import asyncio
 import contextlib
 import functools
 import inspect
-import subprocess
 import traceback
 from collections.abc import Callable, Coroutine, Iterator
-from contextvars import ContextVar
 from types import FrameType
 from typing import Any
 
 from queuety_mp.codec.modules import place
-from queuety_mp.wire.messages import Cause, Ended, Fault, Outcome
+from queuety_mp.wire.messages import Cause, Ended, Fault, Lingering, Outcome
 from queuety_mp.worker import context
 from queuety_mp.worker.call import Call
 from queuety_mp.worker.link import Link, Stopped
-
-_commands: ContextVar[list["subprocess.Popen[Any]"]] = ContextVar("commands")
+from queuety_mp.worker.offshoots import Offshoots, note_offshoots, of_branch
 
 
 @functools.cache
@@ -76,13 +73,22 @@ class AsyncBranches:
         self._timed_out: dict[int, Fault] = {}
         self._setup_lock = asyncio.Lock()
         self._fd, self._on_message = fd, on_message
-        _note_commands_by_branch()
+        note_offshoots(self._loop)
 
     def __bool__(self) -> bool:
         return bool(self._tasks)
 
     def start(self, call: Call, load: Callable[[], None]) -> None:
-        self._tasks[call.task.ticket] = self._loop.create_task(self._branch(call, load))
+        ticket = call.task.ticket
+
+        def unless_it_ran(task: "asyncio.Task[None]") -> None:
+            if self._link.stopping:
+                self._forget(ticket)
+            elif ticket in self._tasks:  # a neighbour cancelled it before its first step
+                self.start(call, load)
+
+        self._tasks[ticket] = self._loop.create_task(self._branch(call, load))
+        self._tasks[ticket].add_done_callback(unless_it_ran)
 
     def run(self) -> None:
         """Until no branch is left."""
@@ -109,18 +115,19 @@ class AsyncBranches:
 
     def _cancel_all(self) -> None:
         for ticket, task in list(self._tasks.items()):
-            if inspect.getcoroutinestate(task.get_coro()) == inspect.CORO_CREATED:  # type: ignore[arg-type]
-                self._forget(ticket)
-            self._link.send(Ended(ticket, _where_stuck(task)))
+            self._link.send(Ended(ticket, self._timed_out.get(ticket) or _where_stuck(task)))
             task.cancel()
 
     async def _branch(self, call: Call, load: Callable[[], None]) -> None:
         ticket = call.task.ticket
-        _commands.set([])
+        of_branch.set(offshoots := Offshoots())
         try:
             outcome = await attempt(call, load, self._setup_lock)
-            if fault := self._timed_out.pop(ticket, None):
-                _kill_commands()
+            if fault := self._timed_out.get(ticket):
+                offshoots.kill_commands()
+                if running := [each for each in list(offshoots.calls) if not each.cancel()]:
+                    self._link.send(Lingering(ticket, fault))
+                    await asyncio.wait(map(asyncio.wrap_future, running))
                 self._finish(Ended(ticket, fault))
             else:
                 self._finish(outcome, Ended(ticket))
@@ -131,6 +138,7 @@ class AsyncBranches:
 
     def _forget(self, ticket: int) -> None:
         self._tasks.pop(ticket, None)
+        self._timed_out.pop(ticket, None)
         if not self._tasks:
             self._loop.stop()
 
@@ -146,28 +154,3 @@ def _awaiting(coroutine: Any) -> Iterator[FrameType]:
     while frame := getattr(coroutine, "cr_frame", None):
         yield frame
         coroutine = coroutine.cr_await
-
-
-@functools.cache
-def _note_commands_by_branch() -> None:
-    """Branches share a process group here, so it cannot say whose a subprocess is."""
-    start = subprocess.Popen.__init__
-
-    @functools.wraps(start)
-    def start_and_note(self: Any, *arguments: Any, **options: Any) -> None:
-        start(self, *arguments, **options)
-        _commands.get([]).append(self)
-
-    subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign]
-
-
-def _kill_commands() -> None:
-    for command in _commands.get():
-        if command.returncode is None:
-            import psutil
-
-            with contextlib.suppress(psutil.Error):
-                root = psutil.Process(command.pid)
-                for process in [root, *root.children(recursive=True)]:
-                    with contextlib.suppress(psutil.Error):
-                        process.kill()

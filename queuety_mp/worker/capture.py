@@ -24,6 +24,26 @@ class Capture(logging.Handler):
         sys.stderr = sys.__stderr__ = _line_buffered(2)  # type: ignore[misc]
         logging.root.addHandler(self)
         warnings.showwarning = self._show_warning
+        self._as_set_up = self._settings()
+
+    @property
+    def was_disturbed(self) -> bool:
+        """Whether a handler has redirected or silenced what another run's handlers would say."""
+        try:
+            return self._settings() != self._as_set_up
+        except OSError:  # it closed a descriptor
+            return True
+
+    def _settings(self) -> tuple[object, ...]:
+        # Libraries add filters on import, but for their own modules, messages or categories.
+        sweeping = [
+            (action, category)
+            for action, message, category, module, _ in warnings.filters
+            if not (message or module) and category.__module__ == "builtins" and action != "default"
+        ]
+        streams = [(s, getattr(s, "closed", True)) for s in (sys.stdout, sys.stderr)]
+        logs = (list(logging.root.handlers), logging.root.manager.disable)
+        return sweeping, streams, logs, os.fstat(1).st_ino, os.fstat(2).st_ino
 
     def switch_to(self, run: int, levels: Mapping[str, int]) -> None:
         self._run = run

@@ -29,12 +29,12 @@ from queuety_mp.wire.messages import (
     Imported,
     OpenRun,
     OpenStage,
-    Role,
     Task,
 )
 from queuety_mp.worker import imports
 from queuety_mp.worker.call import Call
 from queuety_mp.worker.capture import Capture
+from queuety_mp.worker.generators import reseed_modules
 from queuety_mp.worker.heaps import guard_heaps
 from queuety_mp.worker.link import Link, Stopped, flush_streams
 from queuety_mp.worker.remote import remote_codec
@@ -89,8 +89,6 @@ class Worker:
         faulthandler.enable(journal_fd, all_threads=False)
         faulthandler.register(signal.SIGTERM, journal_fd, all_threads=False, chain=True)
         os.register_at_fork(after_in_child=_behave_as_an_ordinary_child)
-        if numpy_random := sys.modules.get("numpy.random"):
-            numpy_random.seed()  # `random` reseeds itself after a fork, but this does not
 
     @property
     def was_stopped(self) -> bool:
@@ -138,14 +136,20 @@ class Worker:
             self._async = AsyncBranches(self._link, self._finish, fd, self._take_orders)
         self._async.start(Call(self._link, session, task), load)
 
-    def _finish(self, *messages: object) -> None:
+    def _finish(self, *messages: Any) -> None:
+        """The last message is the task's `Ended`."""
         flush_streams()
+        if self._capture.was_disturbed:
+            messages = (*messages[:-1], messages[-1]._replace(spoilt=True))
         if files := imports.new_files():
             messages = (Imported(files), *messages)
         self._link.send(*messages)
 
     def _open(self, run: OpenRun) -> None:
         importlib.invalidate_caches()
+        reseed_modules()  # a fork copies their state, and an earlier run may have seeded them
+        if run.shares_state:
+            guard_heaps()
         code = [Value(*value) for value in run.code]
         if run.remote:
             codec = remote_codec(run, code, self._link)
@@ -156,14 +160,12 @@ class Worker:
 
     def _activate(self, session: Session) -> None:
         os.chdir(self._cwd)
-        switching, stage = session is not self._active, session.stage
+        switching = session is not self._active
         if switching:
             self._swap_surroundings(session)
-        self._cpus.divide_among(stage.processes)
+        self._cpus.divide_among(session.stage.processes)
         if switching:
             self._load(session)
-        if stage.role is Role.BRANCH and stage.items_key is not None:
-            guard_heaps(m for each in self._sessions.values() for m in each.codec.modules.values())
 
     def _load(self, session: Session) -> None:
         self._capture.switch_to(session.run.run, session.run.log_levels)

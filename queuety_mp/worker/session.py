@@ -4,13 +4,13 @@ import contextlib
 from collections.abc import Awaitable, Iterator
 from typing import Any
 
-from queuety_mp.codec.generators import Reseeding
 from queuety_mp.codec.items import ItemReader
 from queuety_mp.codec.quick import Familiar
 from queuety_mp.records import Items, Span
 from queuety_mp.results.entries import RunCodec
 from queuety_mp.wire.messages import OpenRun, OpenStage, Role, Task
 from queuety_mp.worker.context import Current, branch_seed
+from queuety_mp.worker.generators import Reseeding
 from queuety_mp.worker.handlers import Handler
 from queuety_mp.worker.state import SharedValues, StepState
 
@@ -30,6 +30,7 @@ class Session:
         self.busy_seconds = 0.0
         self.has_setup = False
         self._code = code
+        self._reseeding = Reseeding(codec.definitions)
         self._handlers: dict[tuple[str, Role, int], Handler] = {}
 
     def open_stage(self, stage: OpenStage) -> None:
@@ -43,7 +44,6 @@ class Session:
     def load(self) -> None:
         if self._code is None:
             self._code = self.codec.load_code()
-            self._reseeding = Reseeding(self.codec.generators if self.run.reseed else ())
 
     def handler(self, task: Task) -> Handler:
         step, role = self.stage.step, self.stage.role
@@ -52,6 +52,8 @@ class Session:
             given, retry_on = self._code[step]["reducer" if role is Role.REDUCE else "handlers"][
                 position
             ]
+            if role is Role.BRANCH and self.run.reseed:
+                self._reseeding.cover(given)
             takes_state = role is not Role.BRANCH or self.stage.items_key is not None
             self._handlers[step, role, position] = Handler(
                 given, retry_on, role, takes_state=takes_state
