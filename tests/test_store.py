@@ -149,6 +149,49 @@ def test_after_a_power_cut_the_run_opens_and_redoes_what_had_not_reached_the_dis
     assert qmp.resume_workflow(run.id).result() == expected
 
 
+@pytest.mark.parametrize("way", ["key", "resume"])
+def test_a_run_goes_on_from_a_kill_after_any_record(way):
+    def again(state):
+        return {"turn": state["turn"] + 1, "_next_step": None if state["turn"] else "square"}
+
+    flow = (
+        qmp.workflow("w", max_attempts=2, backoff=[0])
+        .for_each(
+            "items",
+            lambda state, item, index: item * item // (qmp.current().attempt - (item == 2)),
+            name="square",
+            reducer=lambda state, aggregate: {"seen": state["seen"] + aggregate["succeeded"]},
+        )
+        .for_each("items", lambda state, item, index: item, name="race", mode="first_success")
+        .parallel([lambda state: {"a": state["turn"]}, lambda state: {"b": state["seen"]}])
+        .then(again)
+    )
+    given = {"items": [1, 2, 3], "seen": 0, "turn": 0}
+    expected = flow.run(given, key="k", workers=1)
+    folder = qmp.get_run("k")._folder
+    log, ends = Path(folder.log_path).read_bytes(), [end for _, end in folder.records()]
+    for end in ends[1:]:  # a run is first seen with its code and its input
+        Path(folder.log_path).write_bytes(log[:end])
+        rewrite_summary(folder, status="running", written=ends[1], synced=0)
+        run = (
+            flow.dispatch(given, key="k", workers=1)
+            if way == "key"
+            else qmp.resume_workflow("k", workers=1)
+        )
+        assert run.result() == expected
+
+
+def test_a_run_that_is_cut_off_as_it_goes_back_a_step_does_not_pass_for_completed(monkeypatch):
+    run = small_run()
+    expected, flush = run.state(), RunWriter.flush
+    with monkeypatch.context() as patch:
+        patch.setattr(RunWriter, "flush", lambda writer: flush(writer) or sys.exit())
+        with pytest.raises(SystemExit):
+            qmp.retry_workflow(run.id, from_step="step_1")
+    assert run.status == "interrupted"
+    assert qmp.resume_workflow(run.id, workers=1).result() == expected
+
+
 def test_a_running_run_is_synced_to_the_disk(flag):
     run = qmp.workflow("w").then(lambda state: flag.wait()).dispatch()
     wait_until(lambda: 0 < (s := run._folder.summary()).synced == s.written)

@@ -47,10 +47,12 @@ def check_placement(options: Mapping[str, Any]) -> None:
 def amend(folder: RunFolder, offset: int, records: list[Record]) -> None:
     """Append to a claimed run's log, and mark the run as running."""
     with contextlib.closing(RunWriter(folder, offset)) as writer:
+        # First, so that no kill leaves an ended status on a log that has gone on.
+        writer.summarize(status=Status.RUNNING, reason="")
         for record in records:
             writer.append(record)
         writer.flush()
-        writer.summarize(status=Status.RUNNING, reason="")
+        writer.summarize()
     with contextlib.suppress(FileNotFoundError):
         os.unlink(folder.cancel_path)
 

@@ -38,16 +38,17 @@ def take_up(
         )
     values = changes.differing(stored, code, "captured")
     edited = [*changes.edited_modules(stored), *changes.differing(stored, code, "fingerprints")]
-    if history.completed:
-        if edited:
-            redo = next_step("retry", folder, code["origin"], from_step=history.plan.names[0])
-            raise RunConflict(
-                f"{subject} has completed, but the code or captured values of "
-                f"{[*values, *edited][0]} have changed since. Give this one another key, or:\n"
-                f"  Read the stored result:  qmp.get_run({folder.id!r})\n"
-                f"  Remove it, to run anew:  {afresh}\n"
-                f"  Redo it from a step:     {redo}"
-            )
+    if history.completed and edited:
+        redo = next_step("retry", folder, code["origin"], from_step=history.plan.names[0])
+        raise RunConflict(
+            f"{subject} has completed, but the code or captured values of "
+            f"{[*values, *edited][0]} have changed since. Give this one another key, or:\n"
+            f"  Read the stored result:  qmp.get_run({folder.id!r})\n"
+            f"  Remove it, to run anew:  {afresh}\n"
+            f"  Redo it from a step:     {redo}"
+        )
+    # An owner that died between logging the end and announcing it has left that to do.
+    if history.completed and folder.summary().status == Status.COMPLETED:
         tell(f"{subject} has completed ({_counts(history)}); this is its stored result")
         return Run(folder, definitions, options.get("progress"))
     claim = claim_run(folder)
