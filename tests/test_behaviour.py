@@ -279,6 +279,26 @@ def test_numbers_arrays_and_paths_keep_their_exact_types_there_and_back(anywhere
         assert all(each.flags.writeable for each in outputs if type(each) is np.ndarray)
 
 
+def test_outputs_of_many_classes_among_failures_and_large_values_stay_apart(anywhere):
+    classes = [collections.namedtuple(f"Kind{n}", "value") for n in range(20)]
+
+    def make(n):
+        shared = [n]
+        return classes[n % 20](shared), shared, bytes(300_000 if n % 501 == 0 else 0)
+
+    def branch(state, item, index):
+        assert item % 97
+        return make(item)
+
+    out = over(range(2000), branch, anywhere, mode="all_settled")
+    assert (out["succeeded"], out["failed"]) == (1979, 21)
+    for result in out["results"]:
+        made, shared, _ = result["output"]
+        assert result["output"] == make(result["item"])
+        assert type(made) is classes[result["item"] % 20]
+        assert made.value is shared
+
+
 def test_small_arrays_and_objects_come_back_as_they_were(anywhere):
     def make(n):
         return np.array([[n, 1]], dtype=">i4" if n % 2 else "f4").T, Path(str(n)), np.int8(1)

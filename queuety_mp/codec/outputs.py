@@ -1,6 +1,7 @@
 """For-each outputs as fragments of one pickle, so that thousands decode in a single call.
 
-A fragment is a quick pickle without its STOP, or a whole Value named by a persistent id.
+A fragment is a quick pickle without its STOP, or a whole Value named by a persistent id. Quick
+pickles may refer to classes in a prelude, which leaves nothing on the stack.
 """
 
 import io

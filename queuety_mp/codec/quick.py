@@ -4,8 +4,10 @@ It writes protocol 3, which numbers its memo entries explicitly, so that values 
 apart can be loaded together.
 """
 
+import functools
+import io
 import pickle
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 from queuety_mp.codec import rebuild
@@ -15,6 +17,7 @@ from queuety_mp.codec.modules import is_library_module
 from queuety_mp.codec.reducers import Reducer, is_array, reducer_for
 
 _SMALL_ARRAY = 1 << 14
+_IN_A_PRELUDE = 16
 _LOADING_HOOKS = (
     "__reduce__",
     "__reduce_ex__",
@@ -42,6 +45,7 @@ class Familiar:
         self.numeric: dict[type, Reducer] = {}
         self.names: dict[int, Any] = {id(kind): NotImplemented for kind in _BUILT_INS}
         self.names[id(rebuild.definition)] = self.names[id(rebuild.array)] = NotImplemented
+        self.makers: dict[int, Any] = {}  # the classes and functions that those kinds load by
         self._definitions = definitions
         self._judged: set[Any] = set()
 
@@ -55,6 +59,7 @@ class Familiar:
         for kind in kinds:
             if is_array(kind):
                 self.numeric[kind] = _small_array
+                self.makers[id(rebuild.array)] = rebuild.array
                 # Below protocol 5, an array is rebuilt through other names.
                 rebuilder = kind(0).__reduce__()[0]
                 self.names.update(dict.fromkeys([id(kind), id(rebuilder)], NotImplemented))
@@ -63,6 +68,8 @@ class Familiar:
                 self.names[id(kind)] = NotImplemented
             elif kind not in self.kinds and reducer_for(kind) is None and _loads_simply(kind):
                 self.kinds.add(kind)
+            if id(kind) in self.names and id(kind) not in map(id, _BUILT_INS):
+                self.makers[id(kind)] = kind
 
 
 def _small_array(array: Any) -> Any:
@@ -90,9 +97,27 @@ def _loads_simply(kind: type) -> bool:
 class QuickPickler(pickle.Pickler):
     def __init__(self, file: Any, familiar: Familiar) -> None:
         super().__init__(file, 3, fix_imports=False)
+        self._familiar = familiar
         self._kinds = familiar.kinds
         self._names = familiar.names
         self._numeric = familiar.numeric
+
+    def begin(self) -> tuple[bytes, Callable[[], None]]:
+        """A prelude that names the familiar classes once, and what to call after each value.
+
+        What is dumped from now on loads only after the prelude.
+        """
+        if not (makers := tuple(self._familiar.makers.values())[:_IN_A_PRELUDE]):
+            return b"", self.clear_memo
+        written = io.BytesIO()
+        first = QuickPickler(written, self._familiar)
+        try:
+            first.dump(makers)
+        except Exception:  # a handler has replaced one in its module
+            return b"", self.clear_memo
+        forget = functools.partial(setattr, self, "memo", first.memo)
+        forget()
+        return written.getvalue()[:-1] + pickle.POP, forget
 
     def reducer_override(self, obj: Any) -> Any:
         if type(obj) in self._kinds:

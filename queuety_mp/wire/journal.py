@@ -2,7 +2,8 @@
 
 The worker appends an entry, then stores where it ends in a table: one aligned write, so an entry
 is either whole or absent. A positive end marks an output, as a fragment of a pickle; a negative
-one, any other record. The pool clears the table between batches.
+one, any other record. The pool clears the table between batches. Before the entries comes a
+prelude, without which the fragments do not load.
 """
 
 import mmap
@@ -18,7 +19,8 @@ from queuety_mp.records import Kind, Record, Span
 from queuety_mp.wire.launch import nameless_file
 from queuety_mp.wire.messages import MAX_BATCH
 
-_TABLE = 8
+_CLOCK = 8
+_TABLE = 16
 ENTRIES = _TABLE + 4 * MAX_BATCH
 # A batch ends once it has passed this, which leaves room for the largest inline entry.
 NEARLY_FULL = ENTRIES + (1 << 19)
@@ -41,8 +43,17 @@ class Journal:
     def __init__(self, fd: int = -1) -> None:
         self.memory = mmap.mmap(fd, SIZE)
         self._view = memoryview(self.memory)
-        self.clock = self._view[:_TABLE].cast("d")  # time.monotonic() as the current item began
+        self.clock = self._view[:_CLOCK].cast("d")  # time.monotonic() as the current item began
+        self._prelude_size = self._view[_CLOCK:_TABLE].cast("q")
         self.ends = self._view[_TABLE:ENTRIES].cast("i")
+
+    def begin(self, prelude: bytes) -> None:
+        self.memory.seek(ENTRIES)
+        self._prelude_size[0] = self.memory.write(prelude)
+
+    @property
+    def prelude(self) -> bytes:
+        return self.memory[ENTRIES : ENTRIES + self._prelude_size[0]]
 
     def length(self, at_least: int = 0) -> int:
         return bisect_left(self.ends, True, at_least, key=not_)
@@ -52,7 +63,7 @@ class Journal:
         self.memory[: _TABLE + used] = bytes(_TABLE + used)
 
     def close(self) -> None:
-        for view in (self.clock, self.ends, self._view):
+        for view in (self.clock, self._prelude_size, self.ends, self._view):
             view.release()
         self.memory.close()
 
@@ -75,6 +86,8 @@ class Harvester:
         length = journal.length(self._taken)
         if length == self._taken:
             return
+        if not self._taken:
+            self._offset += len(journal.prelude)
         until = max(self.since, journal.clock[0] + time.time() - time.monotonic())
         each = (until - self.since) / (length - self._taken)
         while self._taken < length:
@@ -101,7 +114,7 @@ class Harvester:
 
     def _records(self, ends: list[int]) -> Iterator[Record]:
         if min(ends) > 0:
-            yield Record(Kind.OUTPUTS, size=len(ends), payload=self._take(ends[-1]))
+            yield self._outputs(len(ends), ends[-1])
             return
         outputs = 0
         alike: list[Record] = []
@@ -110,7 +123,7 @@ class Harvester:
                 outputs += 1
                 yield from _merged(alike)
                 if position + 1 == len(ends) or ends[position + 1] < 0:
-                    yield Record(Kind.OUTPUTS, size=outputs, payload=self._take(end))
+                    yield self._outputs(outputs, end)
                     outputs = 0
                 continue
             kind, note, payload = pickle.loads(self._take(-end))
@@ -119,6 +132,9 @@ class Harvester:
                 yield from _merged(alike)
             alike.append(record)
         yield from _merged(alike)
+
+    def _outputs(self, count: int, end: int) -> Record:
+        return Record(Kind.OUTPUTS, size=count, payload=self._journal.prelude + self._take(end))
 
     def _take(self, end: int) -> bytes:
         start, self._offset = self._offset, end

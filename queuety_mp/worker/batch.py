@@ -29,6 +29,7 @@ class Batch:
         self._journal = link.journal
         self._state = BranchState(session.shared)
         self._pickler = QuickPickler(link.journal.memory, session.familiar)
+        self._prelude, self._forget = self._pickler.begin()
         self._span = task.spans[0]
         self._shift = 0  # an item's index, less its place in the journal
         self._last_failure: tuple[str, str] | None = None
@@ -40,7 +41,7 @@ class Batch:
 
     def run(self) -> None:
         began = time.monotonic()
-        self._journal.memory.seek(ENTRIES)
+        self._journal.begin(self._prelude)
         all(self._slices())
         if self._journal.memory.tell() - ENTRIES > INLINE_LIMIT * self._journal.length():
             self._session.outputs_are_small = False  # they fit, but do better as files
@@ -63,7 +64,7 @@ class Batch:
             journal.memory.seek,
             journal.memory.tell,
         )
-        dump, forget = self._pickler.dump, self._pickler.clear_memo
+        dump, forget = self._pickler.dump, self._forget
         call, takes_state, private = self._handler.call, self._handler.takes_state, state.private
         shift, until, monotonic = self._shift, self._task.until, time.monotonic
         prepare = encoded or (self._task.watched and first == 0)

@@ -20,12 +20,12 @@ class Session:
 
     stage: OpenStage
     items: ItemReader
+    familiar: Familiar
 
     def __init__(self, run: OpenRun, codec: RunCodec, code: Any = None) -> None:
         self.run = run
         self.codec = codec
         self.shared = SharedValues(codec)
-        self.familiar = Familiar(codec.definitions)
         self.outputs_are_small = True  # a guess from the last one, to spare a failed try
         self.busy_seconds = 0.0
         self.has_setup = False
@@ -35,6 +35,7 @@ class Session:
 
     def open_stage(self, stage: OpenStage) -> None:
         self.stage = stage
+        self.familiar = Familiar(self.codec.definitions)
         self.shared.update(stage.changed)
         self.codec.blobs.segments = stage.segments
         self.busy_seconds = 0.0
