@@ -3,6 +3,7 @@
 import asyncio
 import collections
 import dataclasses
+import datetime
 import enum
 import time
 from pathlib import Path, PurePosixPath
@@ -277,6 +278,11 @@ def test_numbers_arrays_and_paths_keep_their_exact_types_there_and_back(anywhere
         assert list(map(repr, outputs)) == list(map(repr, items))
         assert list(map(type, outputs)) == list(map(type, items))
         assert all(each.flags.writeable for each in outputs if type(each) is np.ndarray)
+
+
+def test_times_in_a_repeated_hour_keep_their_fold(anywhere):
+    moments = [datetime.datetime(2026, 10, 25, 1, 30, fold=1), datetime.time(1, 30, fold=1)] * 100
+    assert {moment.fold for moment in qmp.map(lambda moment: moment, moments, **anywhere)} == {1}
 
 
 def test_outputs_of_many_classes_among_failures_and_large_values_stay_apart(anywhere):

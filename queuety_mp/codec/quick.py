@@ -4,8 +4,10 @@ It writes protocol 3, which numbers its memo entries explicitly, so that values 
 apart can be loaded together.
 """
 
+import copyreg
 import functools
 import io
+import operator
 import pickle
 from collections.abc import Callable, Iterable
 from typing import Any
@@ -30,6 +32,8 @@ _LOADING_HOOKS = (
 )
 # Those whose every value a Python number holds exactly.
 _NUMPY_SCALARS = {"float64", "int64", "int32", "uint8", "bool", "bool_"}
+# Some types leave things out for older protocols: a datetime drops its `fold`.
+_as_for_protocol_4 = operator.methodcaller("__reduce_ex__", 4)
 _BUILT_INS = (dict, list, set, frozenset, complex, bytearray, range)
 
 
@@ -42,7 +46,7 @@ class Familiar:
 
     def __init__(self, definitions: Definitions) -> None:
         self.kinds: set[type] = {*_BUILT_INS, *FROZEN}
-        self.numeric: dict[type, Reducer] = {}
+        self.reducers: dict[type, Reducer] = {}
         self.names: dict[int, Any] = {id(kind): NotImplemented for kind in _BUILT_INS}
         self.names[id(rebuild.definition)] = self.names[id(rebuild.array)] = NotImplemented
         self.makers: dict[int, Any] = {}  # the classes and functions that those kinds load by
@@ -58,16 +62,19 @@ class Familiar:
                 self.names[id(obj)] = NotImplemented
         for kind in kinds:
             if is_array(kind):
-                self.numeric[kind] = _small_array
+                self.reducers[kind] = _small_array
                 self.makers[id(rebuild.array)] = rebuild.array
                 # Below protocol 5, an array is rebuilt through other names.
                 rebuilder = kind(0).__reduce__()[0]
                 self.names.update(dict.fromkeys([id(kind), id(rebuilder)], NotImplemented))
             elif kind.__module__ == "numpy" and kind.__name__ in _NUMPY_SCALARS:
-                self.numeric[kind] = _scalar
+                self.reducers[kind] = _scalar
                 self.names[id(kind)] = NotImplemented
             elif kind not in self.kinds and reducer_for(kind) is None and _loads_simply(kind):
-                self.kinds.add(kind)
+                if kind.__reduce_ex__ is object.__reduce_ex__ or kind in copyreg.dispatch_table:
+                    self.kinds.add(kind)
+                else:
+                    self.reducers[kind] = _as_for_protocol_4
             if id(kind) in self.names and id(kind) not in map(id, _BUILT_INS):
                 self.makers[id(kind)] = kind
 
@@ -100,7 +107,7 @@ class QuickPickler(pickle.Pickler):
         self._familiar = familiar
         self._kinds = familiar.kinds
         self._names = familiar.names
-        self._numeric = familiar.numeric
+        self._reducers = familiar.reducers
 
     def begin(self) -> tuple[bytes, Callable[[], None]]:
         """A prelude that names the familiar classes once, and what to call after each value.
@@ -124,6 +131,6 @@ class QuickPickler(pickle.Pickler):
             return NotImplemented
         if id(obj) in self._names:
             return self._names[id(obj)]
-        if reducer := self._numeric.get(type(obj)):
+        if reducer := self._reducers.get(type(obj)):
             return reducer(obj)
         raise Unfamiliar
