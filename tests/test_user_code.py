@@ -282,7 +282,7 @@ GENERATORS = """
     bound, holder = random.Random(6).random, types.SimpleNamespace(rng=numpy.random.default_rng(7))
     sequence = numpy.random.SeedSequence(9)
     def draws(given):
-        made = [plain, modern, legacy, numpy.random.Generator(bits), parent.spawn(1)[0], holder.rng]
+        made = [plain, modern, legacy, parent.spawn(1)[0], holder.rng]
         made.append(numpy.random.default_rng(sequence.spawn(1)[0]))
         return [bound(), *(generator.random() for generator in [*made, given])]
     draw = functools.partial(draws, random.Random(8))
@@ -296,7 +296,7 @@ def test_no_two_workers_repeat_the_stream_of_a_scripts_own_generator():
         Ledger().wait_for(3)
         return draw()
     drawn = sum(qmp.map(meet_and_draw, range(3), concurrency=3), [])
-    assert len(set(drawn)) == 27, drawn
+    assert len(set(drawn)) == 24, drawn
     """
     python(script(GENERATORS + job))
 
@@ -353,14 +353,18 @@ def test_a_run_that_redirects_or_silences_its_worker_does_not_affect_the_next(ch
     assert "UserWarning: warned" in done.stderr
 
 
-def test_a_random_state_that_is_only_copied_gives_the_same_numbers_in_every_worker():
+def test_a_generator_that_is_only_copied_or_derived_from_gives_the_same_numbers_in_every_worker():
     job = """
     import copy
-    def draw_from_a_copy(item):
+    def derive(item):
+        seeds = [bits.jumped(item), numpy.random.SeedSequence(sequence.entropy, spawn_key=[item])]
+        made = [*map(copy.deepcopy, [plain, modern, legacy]), *map(numpy.random.default_rng, seeds)]
+        return [generator.random() for generator in made]
+    def meet_and_derive(item):
         Ledger().add()
         Ledger().wait_for(3)
-        return copy.deepcopy(legacy).random()
-    assert qmp.map(draw_from_a_copy, range(3), concurrency=3) == [legacy.random()] * 3
+        return derive(item)
+    assert qmp.map(meet_and_derive, range(3), concurrency=3) == list(map(derive, range(3)))
     """
     python(script(GENERATORS + job))
 

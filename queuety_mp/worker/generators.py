@@ -3,6 +3,7 @@
 import contextlib
 import copy
 import copyreg
+import os
 import pickle
 import sys
 import weakref
@@ -17,7 +18,7 @@ from queuety_mp.codec.reducers import singleton_name
 
 _KINDS = {
     "random": ["Random"],
-    "numpy.random": ["Generator", "RandomState", "BitGenerator", "SeedSequence"],
+    "numpy.random": ["Generator", "RandomState", "SeedSequence"],
 }
 _COLLECTIONS = (dict, list, tuple, set, frozenset, deque)
 _SEARCH_LIMIT = 10_000
@@ -31,7 +32,7 @@ def reseed_modules() -> None:
 class Reseeding:
     """Gives new streams to generators that came with the code, and so are alike in every worker.
 
-    scikit-learn draws only from copies of a `RandomState`, and counts on their being alike. So,
+    Code that draws only from copies, as scikit-learn does, counts on their being alike. So,
     while this lives, one that has not been drawn from is copied as it was stored.
     """
 
@@ -41,9 +42,7 @@ class Reseeding:
 
     def cover(self, handler: object) -> None:
         for generator in list(_shared_by_calls(handler, self._definitions)):
-            if type(generator).__name__ != "RandomState":
-                _reseed(generator)
-            elif id(generator) not in self._stored:
+            if id(generator) not in self._stored:
                 stored = copy.deepcopy(generator)
                 _reseed(generator)
                 self._stored[id(generator)] = stored, _position(generator)
@@ -78,14 +77,22 @@ def _shared_by_calls(handler: object, definitions: Definitions) -> Iterator[Any]
 
 def _reseed(generator: Any) -> None:
     """In place, because bound methods and other objects may hold it."""
-    if hasattr(generator, "getrandbits"):
+    if hasattr(generator, "n_children_spawned"):  # its entropy may be the root of other seeds
+        generator.__init__(
+            **{**generator.state, "n_children_spawned": int.from_bytes(os.urandom(4)) >> 1}
+        )
+    elif bits := getattr(generator, "bit_generator", None):
+        bits.state = type(bits)().state
+        if hasattr(bits._seed_seq, "n_children_spawned"):
+            _reseed(bits._seed_seq)
+    elif hasattr(generator, "getrandbits"):
         generator.seed()
-    else:  # unlike setting its state, this also renews what it spawns
-        getattr(generator, "bit_generator", generator).__init__()
+    else:
+        generator.__init__()
 
 
 def _position(generator: Any) -> bytes:
-    return pickle.dumps(generator.get_state(legacy=False))
+    return pickle.dumps(generator.__reduce__())
 
 
 def _reduce(generator: Any) -> Any:
