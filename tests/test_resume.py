@@ -486,7 +486,7 @@ def test_loading_todays_code_replaces_only_the_files_that_the_script_finishes():
             with opener("handler.txt", "w") as file:
                 return file.write("before") and item
         def main():
-            left_open = open("open.txt", "w")
+            left_open, being_read = open("open.txt", "w"), open("with.txt")
             with open("out.txt", "w") as out, bz2.open("out.bz2", "wt") as packed:
                 print(qmp.map(note, [1], key="k"), file=out)
                 packed.write("packed")
@@ -500,7 +500,7 @@ def test_loading_todays_code_replaces_only_the_files_that_the_script_finishes():
         for name in ("with", "dropped", "path", "handler"):
             assert Path(f"{name}.txt").read_text() == finished
         assert bz2.decompress(Path("out.bz2").read_bytes()) == b"packed"
-        assert not list(Path().glob(".queuety-*"))
+        assert not list(Path().glob("*.kept-*"))
         assert Path("out.txt").read_text() == Path("open.txt").read_text() == "[1]\n"
 
 

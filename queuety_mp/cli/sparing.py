@@ -1,7 +1,7 @@
 """Keeps a script that is loaded for its code from emptying its output files.
 
-It may open one for writing before its run, and loading stops there. So the old file is set aside,
-and is replaced only if the script finishes the new one.
+It may open one for writing before its run, and loading stops there. So a copy of the old file is
+kept, and put back unless the script finishes the new one.
 """
 
 import contextlib
@@ -17,28 +17,26 @@ _sparing: "_Sparing | None" = None
 class _Sparing:
     def __init__(self, even_finished: bool) -> None:
         self.even_finished = even_finished
-        self._aside: dict[str, str] = {}
+        self._copies: dict[str, str] = {}
 
-    def set_aside(self, path: str) -> None:
-        known = path in self._aside or path in self._aside.values()
-        if not known and os.path.isfile(path) and os.access(path, os.W_OK):
-            aside = f"{os.path.dirname(path)}/.queuety-kept-{os.urandom(4).hex()}"
-            os.rename(path, aside)
-            self._aside[path] = aside
+    def keep(self, given: str) -> None:
+        path = os.path.realpath(given)
+        if given.startswith(("/dev/", "/proc/")) or not os.path.isfile(path):
+            return
+        if path not in self._copies and os.access(path, os.W_OK):
+            self._copies[path] = shutil.copy2(path, f"{path}.kept-{os.urandom(4).hex()}")
 
     def settle(self) -> None:
         import psutil
 
-        unfinished = {file.path for file in psutil.Process().open_files()}
-        for path, aside in list(self._aside.items()):
+        held = psutil.Process().open_files()
+        unfinished = {file.path for file in held if getattr(file, "mode", "w") != "r"}
+        while self._copies:
+            path, copy = self._copies.popitem()
             if self.even_finished or path in unfinished:
-                os.rename(aside, path)
-            elif os.path.exists(path):
-                shutil.copyfile(path, aside)  # which has the file's mode, owner and links
-                os.rename(aside, path)
+                os.replace(copy, path)
             else:
-                os.unlink(aside)
-            del self._aside[path]
+                os.unlink(copy)
 
 
 @contextlib.contextmanager
@@ -66,4 +64,4 @@ def _before_opening(event: str, arguments: tuple[Any, ...]) -> None:
     if _sparing and event == "open":
         file, mode, _ = arguments
         if mode and "w" in mode and not isinstance(file, int):
-            _sparing.set_aside(os.path.realpath(os.fsdecode(file)))
+            _sparing.keep(os.fsdecode(file))
