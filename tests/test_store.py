@@ -149,7 +149,7 @@ def test_after_a_power_cut_the_run_opens_and_redoes_what_had_not_reached_the_dis
     assert qmp.resume_workflow(run.id).result() == expected
 
 
-@pytest.mark.parametrize("way", ["key", "resume"])
+@pytest.mark.parametrize("way", ["key", "resume", "retry"])
 def test_a_run_goes_on_from_a_kill_after_any_record(way):
     def again(state):
         return {"turn": state["turn"] + 1, "_next_step": None if state["turn"] else "square"}
@@ -173,11 +173,10 @@ def test_a_run_goes_on_from_a_kill_after_any_record(way):
     for end in ends[1:]:  # a run is first seen with its code and its input
         Path(folder.log_path).write_bytes(log[:end])
         rewrite_summary(folder, status="running", written=ends[1], synced=0)
-        run = (
-            flow.dispatch(given, key="k", workers=1)
-            if way == "key"
-            else qmp.resume_workflow("k", workers=1)
-        )
+        if way == "key":
+            run = flow.dispatch(given, key="k", workers=1)
+        else:
+            run = getattr(qmp, f"{way}_workflow")("k", workers=1)
         assert run.result() == expected
 
 

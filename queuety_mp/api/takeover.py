@@ -147,7 +147,7 @@ class Takeover:
             records.append(
                 Record(Kind.ENTER, {"step": self._restart(), "back_to": self._from_step})
             )
-        elif self._retry:
+        elif self._retry and not self.history.completed:  # its owner died before saying so
             records.append(Record(Kind.RETRY))
         with writing_to(self.folder.store_path):
             amend(self.folder, self.history.offset, records)
