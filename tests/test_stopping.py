@@ -340,6 +340,32 @@ def test_the_thread_of_an_async_branch_that_timed_out_is_gone_before_its_retry(l
     assert (stuck["output"], stuck["attempts"], len(ledger.lines())) == (False, 2, 1)
 
 
+def test_an_async_timeout_spares_the_command_that_setup_started(flag):
+    class Served:
+        def setup(self, state):
+            self.server = subprocess.Popen(["sleep", "600"])
+
+        async def handle_item(self, state, item, index):
+            if item == "stuck":
+                await asyncio.sleep(600)
+            assert qmp.current().attempt > 1  # so as to be in flight at the other's timeout
+            await asyncio.sleep(1.5)
+            return self.server.poll()
+
+    flow = qmp.workflow("w", timeout=3, max_attempts=2, backoff=[2]).for_each(
+        "items", Served, "out", mode="first_success"
+    )
+    assert flow.run({"items": ["stuck", "patient"]}, workers=1)["out"]["winner"]["output"] is None
+
+
+def test_a_finished_async_branch_keeps_no_thread_though_a_timer_keeps_its_context():
+    async def branch(item):
+        asyncio.get_running_loop().call_later(600, print)
+        return await asyncio.to_thread(threading.active_count)
+
+    assert qmp.map(branch, range(300), workers=1)[-1] < 30
+
+
 def test_async_branches_do_not_wait_for_each_others_threads(ledger):
     async def branch(item):
         await asyncio.to_thread(lambda: ledger.add() or ledger.wait_for(40))

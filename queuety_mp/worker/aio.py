@@ -42,7 +42,12 @@ def _drive(coroutine: Coroutine[Any, Any, Any]) -> Any:
             event_loop().run_until_complete(asyncio.wait([task]))
 
 
-async def attempt(call: Call, load: Callable[[], None], setup_lock: asyncio.Lock) -> Outcome:
+async def attempt(
+    call: Call,
+    load: Callable[[], None],
+    setup_lock: asyncio.Lock,
+    offshoots: Offshoots | None = None,
+) -> Outcome:
     session = call.session
     context.in_task.set(call.current)
     try:
@@ -53,6 +58,7 @@ async def attempt(call: Call, load: Callable[[], None], setup_lock: asyncio.Lock
                 with session.setting_up(handler) as pending:
                     if inspect.isawaitable(pending):
                         await pending
+        of_branch.set(offshoots)  # only now: what `setup` starts is for every branch
         call.begin(handler)
         output = handler.call(*call.arguments())
         return call.returned(await output if inspect.isawaitable(output) else output)
@@ -120,9 +126,9 @@ class AsyncBranches:
 
     async def _branch(self, call: Call, load: Callable[[], None]) -> None:
         ticket = call.task.ticket
-        of_branch.set(offshoots := Offshoots())
+        offshoots = Offshoots()
         try:
-            outcome = await attempt(call, load, self._setup_lock)
+            outcome = await attempt(call, load, self._setup_lock, offshoots)
             if fault := self._timed_out.get(ticket):
                 offshoots.kill_commands()
                 if running := [each for each in list(offshoots.calls) if not each.cancel()]:
@@ -134,6 +140,7 @@ class AsyncBranches:
         except Stopped:
             pass
         finally:
+            offshoots.let_go()
             self._forget(ticket)
 
     def _forget(self, ticket: int) -> None:

@@ -13,11 +13,19 @@ class Offshoots:
     def __init__(self) -> None:
         self.commands: list[subprocess.Popen[Any]] = []
         self.calls: set[Future[Any]] = set()  # in threads, and unfinished
+        self.ended = False
 
     @functools.cached_property
     def threads(self) -> ThreadPoolExecutor:
         """Its own, so that hung neighbours cannot use them up."""
         return ThreadPoolExecutor()
+
+    def let_go(self) -> None:
+        """A timer or a background task may keep the branch's context long after it has ended."""
+        self.ended = True
+        self.commands.clear()
+        if threads := vars(self).pop("threads", None):
+            threads.shutdown(wait=False)
 
     def kill_commands(self) -> None:
         for command in self.commands:
@@ -36,7 +44,7 @@ of_branch: ContextVar[Offshoots | None] = ContextVar("offshoots", default=None)
 
 class _ByBranch(ThreadPoolExecutor):
     def submit(self, /, *arguments: Any, **options: Any) -> Future[Any]:
-        if (branch := of_branch.get()) is None:
+        if (branch := of_branch.get()) is None or branch.ended:
             return super().submit(*arguments, **options)
         call = branch.threads.submit(*arguments, **options)
         branch.calls.add(call)
@@ -51,7 +59,7 @@ def note_offshoots(loop: asyncio.AbstractEventLoop) -> None:
     @functools.wraps(start)
     def start_and_note(self: Any, *arguments: Any, **options: Any) -> None:
         start(self, *arguments, **options)
-        if branch := of_branch.get():
+        if (branch := of_branch.get()) and not branch.ended:
             branch.commands.append(self)
 
     subprocess.Popen.__init__ = start_and_note  # type: ignore[method-assign]
