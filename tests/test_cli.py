@@ -194,6 +194,28 @@ def test_prune_asks_and_takes_completed_runs_by_default():
     assert os.listdir(".queuety/runs") == []
 
 
+def test_prune_spares_a_run_that_an_imap_is_still_reading(only_run):
+    outputs = qmp.imap(bytes, [400_000] * 20)
+    only_run().wait()
+    assert "removed 0 runs; 1 in use" in cli("prune", "--yes").stderr
+    assert sum(map(len, outputs)) == 8_000_000
+    assert qmp.list_runs() == []
+
+
+def test_prune_spares_a_run_that_was_retried_while_it_asked(flag):
+    run = qmp.workflow("w").then(lambda state: {"n": 1 / flag.is_set()}).dispatch()
+    assert run.wait() == "failed"
+    with spawn("-m", "queuety_mp", "prune", "--status", "failed", stdin=subprocess.PIPE) as prune:
+        assert prune.stderr.read(6) == "Remove"
+        flag.set()
+        qmp.retry_workflow(run.id).wait()
+        prune.communicate("y\n")
+    assert run.result() == {"n": 1}
+    cli("prune", "--yes")
+    with pytest.raises(qmp.RunNotFound, match="has been removed"):
+        run.result()
+
+
 def test_results_as_json_lines_and_as_csv_that_holds_no_formula():
     items = [{"a": "=1+1", "b": -2}, {"a": " @x", "c": [1]}, "-cmd|' /C calc'!A0", 'é,\n"']
     run_id = run_items(items)

@@ -30,9 +30,10 @@ def map(fn: Callable[[T], Any], items: Iterable[T], **options: Unpack[MapOptions
     """`[fn(item) for item in items]`, in parallel and with checkpoints."""
     outputs: list[Any] = []
     run = _start(fn, items, ForEachMode.ALL, options, "map()")
-    for chunk in _chunks(run, items):
-        outputs += chunk
-    _raise_handlers_error(run)
+    with run._folder.being_read():
+        for chunk in _chunks(run, items):
+            outputs += chunk
+        _raise_handlers_error(run)
     _discard(run)
     return outputs
 
@@ -61,9 +62,10 @@ def first(fn: Callable[[T], R], items: Iterable[T], **options: Unpack[MapOptions
 def first(fn: Callable[[T], Any], items: Iterable[T], **options: Unpack[MapOptions]) -> Any:
     """The output of the first call that succeeds. The others are stopped."""
     run = _start(fn, items, ForEachMode.FIRST_SUCCESS, options, "first()")
-    run.wait()
-    _raise_handlers_error(run)
-    (entry,) = run.results()
+    with run._folder.being_read():
+        run.wait()
+        _raise_handlers_error(run)
+        (entry,) = run.results()
     _discard(run)
     return entry["output"]
 
@@ -89,11 +91,11 @@ def _start(
 
 def _streamed(run: Run, items: Iterable[Any]) -> Generator[Any, None, None]:
     try:
-        yield None
-        with contextlib.closing(_chunks(run, items)) as chunks:
+        with run._folder.being_read(), contextlib.closing(_chunks(run, items)) as chunks:
+            yield None
             for chunk in chunks:
                 yield from chunk
-        _raise_handlers_error(run)
+            _raise_handlers_error(run)
         _discard(run)
     except GeneratorExit:
         driver = ownership.owned.get(run._folder.path)

@@ -1,6 +1,7 @@
 """The handle of a run, which any process may hold."""
 
 import contextlib
+import os
 import time
 from collections.abc import Generator, Iterator
 from typing import Any
@@ -90,7 +91,7 @@ class Run:
         folder = self._folder
         while (status := self.status) in (Status.RUNNING, Status.INTERRUPTED):
             with writing_to(folder.store_path):
-                if status == Status.INTERRUPTED and (held := lock.acquire(folder.lock_path)):
+                if status == Status.INTERRUPTED and (held := folder.acquire()):
                     try:
                         self._mark_cancelled()
                     finally:
@@ -133,6 +134,8 @@ class Run:
         summary = self._folder.summary()
         if summary.status != Status.RUNNING:
             parting.seen(self._folder)
+        if not (summary.updated or os.path.isdir(self._folder.path)):
+            raise self._folder.damaged("its directory is missing")
         return summary
 
     def _trouble(self) -> str:

@@ -20,19 +20,17 @@ from queuety_mp.core.lineup import differences
 from queuety_mp.errors import RunConflict, writing_to
 from queuety_mp.records import Kind, Record, Status
 from queuety_mp.results.reader import read_history
-from queuety_mp.store import lock
 from queuety_mp.store.folder import RunFolder
 from queuety_mp.text import counted, suggestion
 
 
 def claim_run(folder: RunFolder) -> Claim | None:
     """None if the run is live. An owner that is letting go of it is waited for."""
-    with writing_to(folder.store_path):
-        while (held := lock.acquire(folder.lock_path)) is None:
-            summary = folder.summary()
-            if summary.status == Status.RUNNING and not summary.reason:
-                return None
-            time.sleep(0.01)
+    while (held := folder.acquire()) is None:
+        summary = folder.summary()
+        if summary.status == Status.RUNNING and not summary.reason:
+            return None
+        time.sleep(0.01)
     return Claim(held)
 
 

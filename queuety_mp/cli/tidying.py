@@ -71,6 +71,7 @@ def prune(
     found = existing_store(store)
     named = {found.find(prefix).id for prefix in ids}
     wanted = statuses or (_PRUNABLE if ids else [Status.COMPLETED])
+    listed = time.time()  # a run may be retried while the question waits
     doomed = [
         run
         for run in describe_all(found)
@@ -92,8 +93,9 @@ def prune(
         tell(f"would remove {amount}")
     elif yes or _confirmed(f"Remove {amount}?"):
         with writing_to(found.path):
-            removed = sum(found.delete(found.folder(run["id"])) for run in doomed)
-        tell(f"removed {counted(removed, 'run')}")
+            removed = sum(found.delete(found.folder(run["id"]), listed) for run in doomed)
+        spared = f"; {len(doomed) - removed} in use, or used since, kept" * (removed < len(doomed))
+        tell(f"removed {counted(removed, 'run')}{spared}")
 
 
 def _confirmed(question: str) -> bool:

@@ -7,7 +7,7 @@ import os
 from collections.abc import Iterator, Mapping
 from typing import NamedTuple
 
-from queuety_mp.errors import RunNotFound, StoreError
+from queuety_mp.errors import RunNotFound, StoreError, writing_to
 from queuety_mp.records import Record, Status
 from queuety_mp.store import lock
 from queuety_mp.store.log import read_records
@@ -72,6 +72,26 @@ class RunFolder:
     @property
     def is_live(self) -> bool:
         return lock.is_held(self.lock_path)
+
+    def acquire(self) -> int | None:
+        """A descriptor that holds the run's lock, or None if it is live."""
+        with writing_to(self.store_path):
+            try:
+                return lock.acquire(self.lock_path)
+            except FileNotFoundError:
+                raise self.damaged("its directory is missing") from None
+
+    @contextlib.contextmanager
+    def being_read(self) -> Iterator[None]:
+        """Keeps the run from being removed, though it may have ended."""
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(FileNotFoundError):  # reading will say that it is gone
+                stack.enter_context(lock.shared(self.header_path))
+            yield
+
+    @property
+    def has_readers(self) -> bool:
+        return lock.is_held(self.header_path, even_shared=True)
 
     def summary(self) -> Summary:
         """The stored summary, with the status corrected for an owner that died."""

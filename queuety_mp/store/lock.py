@@ -1,8 +1,10 @@
 """Ownership by `flock`, which the kernel takes back from a process however it dies."""
 
+import contextlib
 import fcntl
 import os
 import time
+from collections.abc import Iterator
 
 
 def acquire(path: str) -> int | None:
@@ -18,19 +20,29 @@ def acquire(path: str) -> int | None:
     return fd
 
 
+@contextlib.contextmanager
+def shared(path: str) -> Iterator[None]:
+    fd = os.open(path, os.O_RDONLY)
+    try:
+        fcntl.flock(fd, fcntl.LOCK_SH)
+        yield
+    finally:
+        release(fd)
+
+
 def release(fd: int) -> None:
     # Closing is not enough if a forked child has a copy.
     fcntl.flock(fd, fcntl.LOCK_UN)
     os.close(fd)
 
 
-def is_held(path: str) -> bool:
+def is_held(path: str, *, even_shared: bool = False) -> bool:
     try:
         fd = os.open(path, os.O_RDONLY)
     except FileNotFoundError:
         return False
     try:
-        return not _try(fd, fcntl.LOCK_SH)
+        return not _try(fd, fcntl.LOCK_EX if even_shared else fcntl.LOCK_SH)
     finally:
         release(fd)
 

@@ -2,6 +2,7 @@
 
 import contextlib
 import errno
+import math
 import os
 import re
 import threading
@@ -12,6 +13,7 @@ from queuety_mp.store import lock
 from queuety_mp.store.folder import RunFolder
 from queuety_mp.store.safety import require_local, require_private
 from queuety_mp.store.segments import sweep_segments
+from queuety_mp.store.summary import read_summary
 
 StorePath = str | os.PathLike[str] | None
 
@@ -111,8 +113,8 @@ class Store:
             raise
         return folder
 
-    def delete(self, folder: RunFolder) -> bool:
-        """Remove a run in one step, unless it is live."""
+    def delete(self, folder: RunFolder, unless_active_since: float = math.inf) -> bool:
+        """Remove a run in one step, unless it is live or a `map` is reading it."""
         try:
             held = lock.acquire(folder.lock_path)
         except FileNotFoundError:
@@ -121,6 +123,9 @@ class Store:
             return False
         doomed = RunFolder(f"{self.path}/staging/{new_id()}")
         try:
+            updated = read_summary(folder.summary_path).updated
+            if folder.has_readers or unless_active_since < updated <= time.time():
+                return False
             os.makedirs(os.path.dirname(doomed.path), 0o700, exist_ok=True)
             os.rename(folder.path, doomed.path)
             erase(doomed)
