@@ -71,7 +71,8 @@ class Familiar:
                 self.reducers[kind] = _scalar
                 self.names[id(kind)] = NotImplemented
             elif kind not in self.kinds and reducer_for(kind) is None and _loads_simply(kind):
-                if kind.__reduce_ex__ is object.__reduce_ex__ or kind in copyreg.dispatch_table:
+                own_way = any("__reduce_ex__" in vars(base) for base in kind.__mro__[:-1])
+                if not own_way or kind in copyreg.dispatch_table:
                     self.kinds.add(kind)
                 else:
                     self.reducers[kind] = _as_for_protocol_4
