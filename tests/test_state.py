@@ -49,7 +49,8 @@ def test_returning_the_whole_state_does_not_undo_a_sibling(spread):
         state["assigned"] = True
         return spread(state)
 
-    first = {"count": 0, "array": np.zeros(100_000), "tags": {"a", "b"}, "own": []}
+    tags = {f"tag {n}" for n in range(1000)}  # enough that a copy iterates in another order
+    first = {"count": 0, "array": np.zeros(100_000), "tags": tags, "own": []}
     state = qmp.workflow("w").parallel([slow, quick]).run(first)
     assert state.pop("array").tolist() == [1, 1, 1]
     assert state == {"count": 1, "tags": {"new"}, "own": [1], "assigned": True}

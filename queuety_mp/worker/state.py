@@ -84,14 +84,17 @@ class StepState(_View, MutableMapping[str, Any]):
         if type(original) is not type(value):
             return False
         before, after = self._codec.digest(original), self._codec.digest(value)
-        if before.size != after.size or self.read[key].form == Form.PLAIN or before == after:
-            return before == after
-        # A set of objects that hash by identity pickles in another order each time it is decoded.
-        from queuety_mp.codec.fingerprint import Fingerprinter
-
+        if before == after:
+            return True
+        # Equal sets may pickle in different orders, so a close case gets a slower look.
         try:
+            plain = self.read[key].form == Form.PLAIN
+            if not (original == value if plain else before.size == after.size):
+                return False
+            from queuety_mp.codec.fingerprint import Fingerprinter
+
             return len({Fingerprinter(ordered=True).hex(each) for each in (original, value)}) == 1
-        except RecursionError:
+        except Exception:  # too deep, or now holding something that cannot be compared
             return False
 
 
