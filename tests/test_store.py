@@ -314,10 +314,23 @@ def test_results_of_another_pythons_classes_stay_readable():
 
 
 @pytest.mark.filterwarnings("ignore:Point is not defined here")
-def test_a_run_stored_in_format_1_opens_whole_and_goes_on():
-    shutil.copytree(ROOT / "tests/formats/1/store", ".queuety")
+def use_stored(store):
+    shutil.copytree(ROOT / "tests/formats" / store, ".queuety")
     for directory in (".queuety", ".queuety/runs"):
         os.chmod(directory, 0o700)
+
+
+def test_batches_stored_in_format_1_open_whole():
+    use_stored("1/batches")
+    (run,) = qmp.list_runs()
+    assert [
+        (r["item"], r["output"].grid.tolist(), r["output"].half)
+        for r in run.result()["out"]["results"]
+    ] == [(Path(f"pages/{n}"), [[n, n]], n / 2) for n in range(40)]
+
+
+def test_a_run_stored_in_format_1_opens_whole_and_goes_on():
+    use_stored("1/store")
     (listed,) = json.loads(cli("list", "--json").stdout)
     assert (listed["name"], listed["status"]) == ("format_1", "failed")
     assert "ValueError: not yet" in cli("failures", listed["id"]).stdout
