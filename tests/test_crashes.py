@@ -158,6 +158,19 @@ def test_one_interrupt_stops_the_run_and_says_how_to_resume(number, ledger, flag
     assert ledger.counts()["0"] == 1
 
 
+@pytest.mark.parametrize("call", ["qmp.map(work, [1])", "qmp.workflow('w').then(work).run()"])
+def test_sigterm_between_starting_a_run_and_waiting_for_it_says_how_to_resume(call, only_run):
+    job = script(f"""
+        from queuety_mp.api import launch
+        launch.mention_if_large = lambda *_: os.kill(os.getpid(), 15)
+        def work(_):
+            hang()
+        {call}
+    """)
+    errors = python(job, status=-signal.SIGTERM).stderr
+    assert f"resume {only_run().id}" in errors
+
+
 def test_commands_end_when_their_workers_die_with_nobody_left_to_bury_them():
     with start_busy() as caller:
         workers = census.workers()

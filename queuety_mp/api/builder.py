@@ -3,7 +3,7 @@
 from collections.abc import Iterable, Mapping
 from typing import Any, Literal, Unpack
 
-from queuety_mp.api import launch
+from queuety_mp.api import launch, sigterm
 from queuety_mp.api.definition import Definition, StepSpec
 from queuety_mp.api.handlers import HandlerSpec, examine
 from queuety_mp.api.options import (
@@ -104,7 +104,8 @@ class Workflow:
         self, state: Mapping[str, Any] | None = None, **options: Unpack[RunOptions]
     ) -> dict[str, Any]:
         """Start a run, wait for it, and return its final state."""
-        return self._start(state, checked(options, RunOptions, "run()")).result()
+        with sigterm.deferred():
+            return self._start(state, checked(options, RunOptions, "run()")).result()
 
     def __repr__(self) -> str:
         from queuety_mp.display.views import workflow_text

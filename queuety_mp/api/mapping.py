@@ -4,7 +4,7 @@ import contextlib
 from collections.abc import Callable, Coroutine, Generator, Iterable, Iterator, Mapping
 from typing import Any, TypeVar, Unpack, overload
 
-from queuety_mp.api import launch, ownership, parting
+from queuety_mp.api import launch, ownership, parting, sigterm
 from queuety_mp.api.definition import Definition, StepSpec
 from queuety_mp.api.handlers import examine
 from queuety_mp.api.options import MapOptions, checked
@@ -29,12 +29,10 @@ def map(fn: Callable[[T], R], items: Iterable[T], **options: Unpack[MapOptions])
 def map(fn: Callable[[T], Any], items: Iterable[T], **options: Unpack[MapOptions]) -> list[Any]:
     """`[fn(item) for item in items]`, in parallel and with checkpoints."""
     outputs: list[Any] = []
-    run = _start(fn, items, ForEachMode.ALL, options, "map()")
-    with run._folder.being_read():
+    with _to_its_end(fn, items, ForEachMode.ALL, options, "map()") as run:
         for chunk in _chunks(run, items):
             outputs += chunk
         _raise_handlers_error(run)
-    _discard(run)
     return outputs
 
 
@@ -61,12 +59,10 @@ def first(fn: _Async[T, R], items: Iterable[T], **options: Unpack[MapOptions]) -
 def first(fn: Callable[[T], R], items: Iterable[T], **options: Unpack[MapOptions]) -> R: ...
 def first(fn: Callable[[T], Any], items: Iterable[T], **options: Unpack[MapOptions]) -> Any:
     """The output of the first call that succeeds. The others are stopped."""
-    run = _start(fn, items, ForEachMode.FIRST_SUCCESS, options, "first()")
-    with run._folder.being_read():
+    with _to_its_end(fn, items, ForEachMode.FIRST_SUCCESS, options, "first()") as run:
         run.wait()
         _raise_handlers_error(run)
         (entry,) = run.results()
-    _discard(run)
     return entry["output"]
 
 
@@ -87,6 +83,15 @@ def _start(
     if not (hasattr(items, "__iter__") or hasattr(items, "__getitem__")):
         raise DefinitionError(f"{where} needs an iterable of items, not a {type(items).__name__}")
     return launch.start(launch.Job(definition, fn, items=items), options)
+
+
+@contextlib.contextmanager
+def _to_its_end(*arguments: Any) -> Iterator[Run]:
+    with sigterm.deferred():
+        run = _start(*arguments)
+        with run._folder.being_read():
+            yield run
+    _discard(run)
 
 
 def _streamed(run: Run, items: Iterable[Any]) -> Generator[Any, None, None]:

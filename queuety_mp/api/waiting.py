@@ -1,24 +1,19 @@
 """Waiting for a run: progress, its handlers' output, and what Ctrl-C and SIGTERM do."""
 
 import contextlib
-import signal
-import threading
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 
-from queuety_mp.api import ownership
+from queuety_mp.api import ownership, sigterm
 from queuety_mp.api.origin import tell
 from queuety_mp.api.relay import Relay
+from queuety_mp.api.sigterm import Terminated
 from queuety_mp.display.progress import Progress
 from queuety_mp.store.folder import RunFolder
 
 _SHORTEST_PAUSE = 0.005
 _LONGEST_PAUSE = 0.05
 _REFRESH_SECONDS = 0.05
-
-
-class Terminated(BaseException):
-    """SIGTERM arrived during a wait."""
 
 
 class Watch:
@@ -59,13 +54,14 @@ class Watch:
         if error and interrupted and not isinstance(driver, ownership.Inline):
             error.__traceback__ = None  # the frames of our own wait would bury that message
         if kind is Terminated:
-            signal.raise_signal(signal.SIGTERM)
+            sigterm.die()
 
     def pause(self, at_most: float = _LONGEST_PAUSE) -> bool:
         """Wait a moment; return whether the run has ended."""
         waited = time.monotonic() - self._began
         seconds = max(0, min(at_most, _LONGEST_PAUSE, max(_SHORTEST_PAUSE, waited / 10)))
-        with _sigterm_raises():
+        with sigterm.raising():
+            sigterm.raise_if_deferred()
             if driver := ownership.owned.get(self._folder.path):
                 ended = driver.wait(seconds)
             elif not (ended := not self._folder.is_live):
@@ -75,12 +71,14 @@ class Watch:
 
     def until_ended(self, timeout: float | None) -> bool:
         until = time.monotonic() + (float("inf") if timeout is None else timeout)
-        while not self.pause(until - time.monotonic()):
-            if time.monotonic() >= until:
-                return False
+        with sigterm.raising():
+            while not self.pause(until - time.monotonic()):
+                if time.monotonic() >= until:
+                    return False
         return True
 
     def refresh(self) -> None:
+        sigterm.raise_if_deferred()
         now = time.monotonic()
         if now - self._refreshed >= _REFRESH_SECONDS:
             self._refreshed = now
@@ -97,19 +95,3 @@ def stop(driver: ownership.Driver) -> None:
     driver.interrupt()
     while not driver.wait(_LONGEST_PAUSE):
         pass
-
-
-@contextlib.contextmanager
-def _sigterm_raises() -> Iterator[None]:
-    def terminate(*_: object) -> None:
-        raise Terminated
-
-    is_main = threading.current_thread() is threading.main_thread()
-    if not is_main or signal.getsignal(signal.SIGTERM) is not signal.SIG_DFL:
-        yield
-        return
-    signal.signal(signal.SIGTERM, terminate)
-    try:
-        yield
-    finally:
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
