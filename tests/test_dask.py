@@ -1,5 +1,6 @@
 """What is particular to a cluster. The behavioural tests run on one too."""
 
+import glob
 import json
 import os
 import socket
@@ -101,7 +102,7 @@ def test_state_goes_to_each_node_once_and_an_edited_module_goes_again(shared_clu
                 out = flow.run({"items": range(30), "blob": bytes(20_000_000)}, scheduler=client)["out"]
                 print(sorted((node, version) for node, _, version in {r["output"] for r in out["results"]}))
     """)
-    wait_until(lambda: not list(shared_cluster.directory.glob("**/queuety-*")))
+    wait_until(lambda: not glob.glob(f"{shared_cluster.directory}/**/queuety-*", recursive=True))
     assert python(job, shared_cluster.address).stdout.splitlines() == [
         f"[('node0', {version}), ('node1', {version})]" for version in (1, 2)
     ]
