@@ -384,6 +384,22 @@ def test_a_branch_that_cancels_every_task_in_its_loop_cannot_hang_the_run():
     assert flow.run({"items": range(9)}, workers=1)["out"]["succeeded"] == 9
 
 
+def test_an_async_branch_stopped_between_awaits_is_cancelled_once(ledger):
+    async def branch(state):
+        try:
+            ledger.add("began")
+            hang()
+        except asyncio.CancelledError:
+            await asyncio.sleep(0.01)
+            ledger.add("cleaned up")
+            raise
+
+    run = qmp.workflow("w", grace=30).then(branch).dispatch()
+    ledger.wait_for(1)
+    run.cancel()
+    assert ledger.lines() == ["began", "cleaned up"]
+
+
 def test_async_losers_are_cancelled_and_their_threads_go_too(ledger):
     async def branch(item):
         if item == "winner":

@@ -66,6 +66,10 @@ async def attempt(
         return call.raised(error)
 
 
+class _Cancelled(Stopped, asyncio.CancelledError):
+    """For a branch that is stopped between two awaits, where the loop cannot cancel it."""
+
+
 class AsyncBranches:
     """`finish` reports a task's end. `on_message` is called when the pool has more to say."""
 
@@ -115,14 +119,16 @@ class AsyncBranches:
     def stop(self) -> None:
         """Called by the signal handler: cancel every branch, and break into one that blocks."""
         self._link.stopping = True
-        self._loop.call_soon_threadsafe(self._cancel_all)
-        if asyncio._get_running_loop() and asyncio.current_task() in self._tasks.values():
-            self._link.stop()
+        running = asyncio.current_task(self._loop)
+        self._loop.call_soon_threadsafe(self._cancel_all_but, running)
+        if running in self._tasks.values():
+            self._link.stop(_Cancelled)
 
-    def _cancel_all(self) -> None:
+    def _cancel_all_but(self, broken_into: "asyncio.Task[Any] | None") -> None:
         for ticket, task in list(self._tasks.items()):
             self._link.send(Ended(ticket, self._timed_out.get(ticket) or _where_stuck(task)))
-            task.cancel()
+            if task is not broken_into:  # a second cancellation would cut its clean-up short
+                task.cancel()
 
     async def _branch(self, call: Call, load: Callable[[], None]) -> None:
         ticket = call.task.ticket

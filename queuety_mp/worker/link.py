@@ -29,7 +29,7 @@ class Link:
         self._passthrough = passthrough
         self._lock = threading.RLock()
         self._sender = 0
-        self._stop_is_owed = False
+        self._owed: type[Stopped] | None = None
 
     def send(self, *messages: object) -> None:
         with self._lock:
@@ -38,18 +38,18 @@ class Link:
                 self._deliver(*messages)
             finally:
                 self._sender = 0
-        if self._stop_is_owed and threading.current_thread() is threading.main_thread():
-            self._stop_is_owed = False
-            raise Stopped
+        if self._owed and threading.current_thread() is threading.main_thread():
+            stopped, self._owed = self._owed, None
+            raise stopped
 
-    def stop(self) -> None:
+    def stop(self, stopped: type[Stopped] = Stopped) -> None:
         """Called by the signal handler."""
         self.stopping = True
         # If the handler swallows Stopped, its output will not fit, and the batch will notice.
         self.journal.memory.seek(0, os.SEEK_END)
         if self._sender != threading.get_ident():
-            raise Stopped
-        self._stop_is_owed = True  # half a message would garble all that follow
+            raise stopped
+        self._owed = stopped  # half a message would garble all that follow
 
     def reraise_if_not_a_failure(self, error: BaseException) -> None:
         if os.getpid() != self.pid:  # a child that the handler forked is on its way out
